@@ -1,0 +1,68 @@
+"""How good the model's own predictions and probabilities are."""
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from uqbench import Batch, Metric, Outcomes, Skip, hookimpl
+
+
+class _Mean(Metric):
+    scope = "model"
+    higher_is_better = False
+    loss_kinds = frozenset({"binary"})
+
+    def _terms(self, outcomes: Outcomes) -> NDArray[np.float64]:
+        return outcomes.values
+
+    def compute(self, outcomes: Outcomes) -> float:
+        return float(self._terms(outcomes).mean())
+
+    def weighted(self, outcomes: Outcomes, counts: NDArray[np.int64]) -> NDArray[np.float64]:
+        return np.asarray(counts @ self._terms(outcomes) / counts.sum(1))
+
+
+class Accuracy(_Mean):
+    """The share of right predictions."""
+
+    name = "accuracy"
+    needs = frozenset({"loss"})
+    higher_is_better = True
+
+    def _terms(self, outcomes: Outcomes) -> NDArray[np.float64]:
+        return 1 - outcomes.loss
+
+
+class Nll(_Mean):
+    """Negative log-likelihood: the mean of -log p[label]."""
+
+    name = "nll"
+    needs = frozenset({"log_probs", "labels"})
+
+    def per_sample(self, batch: Batch) -> Tensor:
+        return -batch.log_probs.gather(1, batch.labels[:, None])[:, 0]
+
+    def _terms(self, outcomes: Outcomes) -> NDArray[np.float64]:
+        if impossible := np.isinf(outcomes.values).sum():
+            raise Skip(f"it is infinite: the true class has probability 0 in {impossible} rows")
+        return outcomes.values
+
+
+class Brier(_Mean):
+    """The mean of sum_c (p[c] - [c = label])^2, from 0 to 2.
+
+    Brier, "Verification of Forecasts Expressed in Terms of Probability", 1950.
+    """
+
+    name = "brier"
+    citation = "Brier 1950"
+    needs = frozenset({"probs", "labels"})
+
+    def per_sample(self, batch: Batch) -> Tensor:
+        probs, labels = batch.probs, batch.labels[:, None]
+        return probs.scatter_(1, labels, probs.gather(1, labels) - 1).square_().sum(1)
+
+
+@hookimpl
+def uqbench_metrics() -> list[type[Metric]]:
+    return [Accuracy, Nll, Brier]

@@ -1,0 +1,73 @@
+"""Areas under curves that judge how well a score ranks errors last."""
+
+import numpy as np
+
+from uqbench import Metric, Outcomes, Skip, hookimpl
+
+
+class Aurc(Metric):
+    """Area under the risk-coverage curve: the mean over k of the mean loss of the top k.
+
+    Geifman, Uziel and El-Yaniv, "Bias-Reduced Uncertainty Estimation for Deep Neural
+    Classifiers", 2019.
+    """
+
+    name = "aurc"
+    citation = "Geifman, Uziel and El-Yaniv 2019, arXiv:1805.08206"
+    higher_is_better = False
+
+    def compute(self, outcomes: Outcomes) -> float:
+        return float(outcomes.curve.risk.mean())
+
+
+class ExcessAurc(Aurc):
+    """AURC less that of the oracle, which ranks by the loss itself."""
+
+    name = "eaurc"
+
+    def compute(self, outcomes: Outcomes) -> float:
+        oracle = np.sort(outcomes.loss).cumsum() / np.arange(1, len(outcomes.loss) + 1)
+        return max(0.0, float((outcomes.curve.risk - oracle).mean()))
+
+
+class Augrc(Metric):
+    """Area under the generalised risk, (summed loss of the top k) / N, against coverage k / N.
+
+    Traub et al., "Overcoming Common Flaws in the Evaluation of Selective Classification
+    Systems", 2024.
+    """
+
+    name = "augrc"
+    citation = "Traub et al. 2024, arXiv:2407.01032"
+    higher_is_better = False
+
+    def compute(self, outcomes: Outcomes) -> float:
+        total = outcomes.curve.total
+        return float((total.sum() - total[-1] / 2) / len(total) ** 2)
+
+
+class FailureAuroc(Metric):
+    """The chance that a right prediction scores above a wrong one; a tie counts half.
+
+    Hendrycks and Gimpel, "A Baseline for Detecting Misclassified and Out-of-Distribution
+    Examples in Neural Networks", 2017.
+    """
+
+    name = "failure_auroc"
+    citation = "Hendrycks and Gimpel 2017, arXiv:1610.02136"
+    higher_is_better = True
+    loss_kinds = frozenset({"binary"})
+
+    def compute(self, outcomes: Outcomes) -> float:
+        total = outcomes.curve.total
+        wrong, right = total[-1], len(total) - total[-1]
+        if not (wrong and right):
+            raise Skip(f"every prediction is {'wrong' if wrong else 'right'}")
+        # Summing the running error count gives the pairs with an error on top, and the rest.
+        inverted = total.sum() - wrong * (wrong + 1) / 2
+        return float(np.clip(1 - inverted / (wrong * right), 0, 1))
+
+
+@hookimpl
+def uqbench_metrics() -> list[type[Metric]]:
+    return [Aurc, ExcessAurc, Augrc, FailureAuroc]

@@ -1,0 +1,96 @@
+"""Deep deterministic uncertainty."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from pydantic import PositiveFloat
+from torch import Tensor
+
+from uqbench import Batch, FitData, Scorer, Skip, hookimpl, precise
+
+
+class Ddu(Scorer):
+    """The feature density under one Gaussian per class: log sum_c prior_c N(f; mean_c, S_c + eI).
+
+    e is `ridge` times the mean variance within the classes. Each S_c is kept as its
+    eigenvectors, at most as many as the class has samples, which is exact and stays small.
+    Mukhoti et al., "Deep Deterministic Uncertainty: A New Simple Baseline", 2023.
+    """
+
+    name = "ddu"
+    citation = "Mukhoti et al. 2023, arXiv:2102.11582"
+    needs = frozenset({"features"})
+    fit_needs = frozenset({"labels"})
+    fit_split = "train"
+
+    ridge: PositiveFloat = 1e-3
+
+    def fit(self, data: FitData) -> None:
+        features, labels = data.gather("features"), data.gather("labels")
+        classes, counts = labels.unique(return_counts=True)
+        gaussians = [_principal_axes(features[labels == label]) for label in classes]
+        width = features.shape[1]
+        scatter = sum(
+            float(v.sum()) * (int(n) - 1) for (_, _, v), n in zip(gaussians, counts, strict=True)
+        )
+        if scatter == 0:
+            raise Skip("the features do not vary within any class")
+        self._jitter = self.ridge * scatter / (len(features) - len(classes)) / width
+        data.notes.append(f"regulariser {self._jitter:.3g}")
+        self._means = torch.stack([mean for mean, _, _ in gaussians])
+        self._axes = [axes for _, axes, _ in gaussians]
+        self._variances = [variances for _, _, variances in gaussians]
+        self._log_priors = (counts / len(features)).log()
+
+    def score(self, batch: Batch) -> Tensor:
+        features, densities = batch.features, []
+        for mean, axes, variances in zip(self._means, self._axes, self._variances, strict=True):
+            centred = features - mean
+            along = precise(centred @ axes.T).square()
+            spread = precise(variances) + self._jitter
+            energy = along @ spread.reciprocal() + spread.log().sum()
+            if unspanned := len(mean) - len(axes):
+                across = (precise(centred).square().sum(1) - along.sum(1)).clamp(min=0)
+                energy += across / self._jitter + unspanned * math.log(self._jitter)
+            densities.append(-0.5 * (energy + len(mean) * math.log(2 * math.pi)))
+        return (torch.stack(densities, 1) + precise(self._log_priors)).logsumexp(1)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "jitter": self._jitter,
+            "ranks": [len(axes) for axes in self._axes],
+            "means": self._means,
+            "axes": torch.cat(self._axes),
+            "variances": torch.cat(self._variances),
+            "log_priors": self._log_priors,
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._jitter, self._means = state["jitter"], state["means"]
+        self._axes = list(state["axes"].split(state["ranks"]))
+        self._variances = list(state["variances"].split(state["ranks"]))
+        self._log_priors = state["log_priors"]
+
+
+def _principal_axes(features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the mean, the covariance's eigenvectors as rows, and their variances."""
+    values = precise(features)
+    count, width = values.shape
+    centred = (values - values.mean(0)) / math.sqrt(max(count - 1, 1))
+    if count > width:
+        variances, vectors = torch.linalg.eigh(centred.T @ centred)
+        axes = vectors.T
+    else:
+        # The smaller Gram matrix has the same non-zero eigenvalues.
+        variances, vectors = torch.linalg.eigh(centred @ centred.T)
+        spanned = variances > variances[-1] * 1e-12
+        variances = variances[spanned]
+        axes = vectors[:, spanned].T @ centred / variances.sqrt()[:, None]
+    return values.mean(0).to(features), axes.to(features), variances.clamp(min=0).to(features)
+
+
+@hookimpl
+def uqbench_scorers() -> list[type[Scorer]]:
+    return [Ddu]

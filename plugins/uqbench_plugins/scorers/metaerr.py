@@ -1,0 +1,97 @@
+"""MetaErr: a second network that predicts the errors of the first."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from torch import Tensor
+from torch.nn.functional import cross_entropy, mse_loss
+
+from uqbench import (
+    Batch,
+    FitData,
+    Model,
+    ModelChoice,
+    Preprocessing,
+    Recipe,
+    Registry,
+    Scorer,
+    Scores,
+    Skip,
+    Supervised,
+    hookimpl,
+    precise,
+)
+
+
+class MetaErr(Scorer):
+    """A network M trained on the probe images to predict the base model's loss: P(right | x).
+
+    With a binary loss M has two outputs, wrong and right, and the score is their log-odds. With
+    any other it regresses minus the standardised loss by MSE. It scores from the input alone.
+    "MetaErr: Towards Predicting Error Patterns in Deep Neural Networks".
+    """
+
+    name = "metaerr"
+    citation = "MetaErr: Towards Predicting Error Patterns in Deep Neural Networks"
+    needs = frozenset({"inputs"})
+    fit_needs = frozenset({"loss"})
+
+    model: ModelChoice = ModelChoice(name="small-cnn")
+    training: Recipe = Recipe()
+
+    def fit(self, data: FitData) -> None:
+        loss, self._binary = data.gather("loss").float(), data.loss_kind == "binary"
+        if loss.min() == loss.max():
+            what = (
+                "the same loss throughout"
+                if not self._binary
+                else "only errors"
+                if loss[0]
+                else "no error"
+            )
+            raise Skip(
+                f"the base model has {what} on the probe split, so there is nothing to learn"
+            )
+        model = data.find_model(self.model)
+        self._network = model.network(model.preprocessing(data.images.shape), self._outputs)
+        if self._binary:
+            objective, targets = Supervised(self._network, cross_entropy), (loss == 0).long()
+        else:
+            objective, targets = (
+                Supervised(self._network, mse_loss),
+                ((loss.mean() - loss) / loss.std())[:, None],
+            )
+        data.trainer.fit(objective, data.images, targets, self.training)
+
+    def score(self, batch: Batch) -> Tensor | Scores:
+        output = precise(self._network(batch.inputs))
+        if not self._binary:
+            return output[:, 0]
+        odds = output[:, 1] - output[:, 0]
+        return Scores(odds, odds.sigmoid())
+
+    def state_dict(self) -> dict[str, Any]:
+        preprocessing = self._network.preprocess.settings.model_dump()
+        return {
+            "binary": self._binary,
+            "preprocessing": preprocessing,
+            **self._network.state_dict(),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        weights = dict(state)
+        self._binary, preprocessing = (
+            weights.pop("binary"),
+            Preprocessing(**weights.pop("preprocessing")),
+        )
+        self._network = Registry().create(Model, self.model).network(preprocessing, self._outputs)
+        self._network.to(next(iter(weights.values())).device).eval().load_state_dict(weights)
+
+    @property
+    def _outputs(self) -> int:
+        return 2 if self._binary else 1
+
+
+@hookimpl
+def uqbench_scorers() -> list[type[Scorer]]:
+    return [MetaErr]

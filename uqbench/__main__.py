@@ -1,0 +1,5 @@
+"""`python -m uqbench`."""
+
+from uqbench.cli import app
+
+app(prog_name="uqbench")

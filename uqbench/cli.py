@@ -1,0 +1,133 @@
+"""The `uqbench` command. Heavy imports wait inside the commands, so that `--help` is quick."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from uqbench.errors import InputError
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from uqbench.result import Result
+
+app = typer.Typer(
+    help="When should a vision model be trusted, and which method tells you best?",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def _option(flag: str, metavar: str, text: str) -> Any:
+    return typer.Option(flag, metavar=metavar, help=text, show_default=False)
+
+
+Names = list[str] | None
+Scorers = Annotated[Names, _option("--scorer", "NAME", "Run these scorers only. Repeatable.")]
+Added = Annotated[Names, _option("--add-scorer", "NAME", "Run this scorer too. Repeatable.")]
+Metrics = Annotated[Names, _option("--metric", "NAME", "Compute these metrics only. Repeatable.")]
+Seeds = Annotated[list[int] | None, _option("--seed", "N", "Run with this seed. Repeatable.")]
+Bins = Annotated[int | None, _option("--bins", "N", "Bins of the calibration metrics (15).")]
+Device = Annotated[str | None, _option("--device", "NAME", "auto, cpu, cuda, cuda:N or mps.")]
+Assignments = Annotated[
+    Names, _option("--set", "KEY=VALUE", "Set any config key, such as scorer.ddu.ridge=0.01.")
+]
+Files = Annotated[list[Path] | None, _option("--plugin", "FILE.py", "Load a local plugin file.")]
+Blocked = Annotated[Names, _option("--block", "NAME", "Leave out a plugin or a distribution.")]
+Out = Annotated[Path | None, _option("--out", "DIR", "By default a new folder in results/.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the results in --out.")]
+Verbose = Annotated[bool, typer.Option("--verbose", help="Show the traceback of each failure.")]
+
+
+@app.command()
+def run(
+    config: Annotated[str | None, typer.Argument(metavar="[PRESET or CONFIG.toml]")] = None,
+    *,
+    dataset: Annotated[str | None, _option("--dataset", "NAME", "A name, folder or .npz.")] = None,
+    model: Annotated[
+        str | None, _option("--model", "NAME", "A name, timm:NAME, hf:NAME or file.py:function.")
+    ] = None,
+    weights: Annotated[
+        Path | None, _option("--weights", "FILE", "Load these; never train.")
+    ] = None,
+    scorers: Scorers = None,
+    add_scorers: Added = None,
+    metrics: Metrics = None,
+    seeds: Seeds = None,
+    bins: Bins = None,
+    device: Device = None,
+    data_root: Annotated[Path | None, _option("--data-root", "DIR", "Holds downloads.")] = None,
+    cache: Annotated[bool | None, typer.Option(help="Reuse weights and outputs.")] = None,
+    assignments: Assignments = None,
+    plugins: Files = None,
+    block: Blocked = None,
+    out: Out = None,
+    overwrite: Overwrite = False,
+    verbose: Verbose = False,
+) -> None:
+    """Train or load a model, and rank the scorers on it. Flags override the config."""
+    flags = dict(locals())
+    from uqbench import api
+
+    source = flags.pop("config")
+    _benchmark(api.run, source, Path(dataset or source or api.DEFAULT_PRESET).stem, flags)
+
+
+@app.command("list")
+def list_plugins(plugins: Files = None, block: Blocked = None) -> None:
+    """Show the installed plugins with their needs and options, and any that failed to load."""
+    from rich.console import Console
+
+    from uqbench.registry import Registry
+    from uqbench.terminal import show_plugins
+
+    with _reporting(verbose=False):
+        show_plugins(Registry(plugins or (), block or ()), Console())
+
+
+def _benchmark(
+    command: "Callable[..., Result]", source: object, name: str, flags: dict[str, Any]
+) -> None:
+    from rich.console import Console
+
+    from uqbench.config import parse_assignment
+    from uqbench.result import free_folder
+    from uqbench.terminal import show_result
+
+    flags["out"] = flags["out"] or free_folder(name)
+    with _reporting(verbose=flags.pop("verbose")):
+        overrides = [parse_assignment(text) for text in flags.pop("assignments") or ()]
+        result = command(source, *overrides, **flags)
+    show_result(result, Console())
+    typer.echo(f"Results are in {flags['out']}")
+    raise typer.Exit(1 if result.failures else 0)
+
+
+class _CurrentStderr(logging.Handler):
+    """Looks the stream up each time, because a progress bar replaces it while it is drawn."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(f"Note: {self.format(record)}", file=sys.stderr)  # noqa: T201
+
+
+@contextmanager
+def _reporting(*, verbose: bool) -> Iterator[None]:
+    """Print notes as they come, and end on bad input with one message and status 2."""
+    log, handler = logging.getLogger("uqbench"), _CurrentStderr()
+    log.addHandler(handler)
+    log.setLevel(logging.DEBUG if verbose else logging.WARNING)
+    try:
+        yield
+    except (InputError, OSError) as error:
+        log.debug("the error came from here", exc_info=error)
+        typer.echo(f"Error: {error}", err=True)
+        raise typer.Exit(2) from None
+    finally:
+        log.removeHandler(handler)

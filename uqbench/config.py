@@ -1,0 +1,132 @@
+"""The settings of a run: defaults, then a preset or TOML file, then flags."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import platformdirs
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt
+
+from uqbench.data import ROLES
+from uqbench.errors import InputError, explain
+from uqbench.recipe import Recipe
+from uqbench.settings import Choice, Settings, suggest, validate
+from uqbench.splits import Shares
+
+PRESETS = Path(__file__).with_name("presets")
+DEFAULTS = Path(__file__).with_name("defaults.toml")
+_CHOICES = ("dataset", "model", "task")
+
+_ONE_OR_MORE = BeforeValidator(lambda v: v if isinstance(v, list | tuple | set | range) else [v])
+_ONCE_EACH = AfterValidator(lambda values: list(dict.fromkeys(values)))
+UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
+OptionsByName = dict[str, dict[str, Any]]
+
+
+def _folder(variable: str, usual: Path) -> Any:
+    return Field(default_factory=lambda: Path(os.environ.get(variable) or usual).expanduser())
+
+
+class Config(Settings):
+    """Every key of a config file. docs/configuration.md explains them."""
+
+    dataset: Choice | None = None
+    model: Choice
+    predictions: Any = None
+    task: Choice
+    training: Recipe = Recipe()
+    splits: Shares = Shares()
+    split_seed: NonNegativeInt = 0
+    seeds: Annotated[list[NonNegativeInt], _ONE_OR_MORE, _ONCE_EACH, Field(min_length=1)] = [0]
+
+    scorers: Annotated[list[Any], _ONE_OR_MORE] = []
+    add_scorers: Annotated[list[Any], _ONE_OR_MORE] = []
+    scorer: OptionsByName = {}
+    default_sampler: str
+    sampler: OptionsByName = {}
+    metrics: Annotated[list[Any], _ONE_OR_MORE] = []
+    metric: OptionsByName = {}
+    rank_by: str
+    bins: Annotated[int, Field(gt=0, le=10_000)] = 15
+
+    device: Annotated[str, BeforeValidator(str)] = "auto"
+    precision: Literal["float32", "bfloat16", "float16"] = "float32"
+    batch_size: PositiveInt | None = None
+    data_root: UserPath = _folder("UQBENCH_DATA", platformdirs.user_data_path("uqbench"))
+    cache: bool = True
+    cache_dir: UserPath = _folder("UQBENCH_CACHE", platformdirs.user_cache_path("uqbench"))
+    plugins: Annotated[list[UserPath], _ONE_OR_MORE] = []
+    block: Annotated[list[str], _ONE_OR_MORE] = []
+
+
+def presets() -> dict[str, Path]:
+    """Map each preset's name to its file."""
+    return {path.stem: path for path in sorted(PRESETS.glob("*.toml"))}
+
+
+def load_config(source: str | Path | None, *overrides: Mapping[str, Any]) -> Config:
+    """Read a preset or a file, and apply the overrides in order. A value of None is not set."""
+    values = _read(DEFAULTS, ())
+    if source is not None:
+        path = _locate(str(source), Path())
+        values = merge(values, _read(path, ()))
+    for override in overrides:
+        values = merge(values, {key: value for key, value in override.items() if value is not None})
+    return validate(Config, values, "config")
+
+
+def merge(base: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, Any]:
+    """Merge tables key by key. Naming another dataset, model or task drops the old options."""
+    base, override = dict(base), dict(override)
+    for key in _CHOICES & override.keys():
+        table = override[key]
+        if not isinstance(table, Mapping) or any(role in table for role in ROLES):
+            table = override[key] = {"name": table}
+        old = base.get(key, {}).get("name")
+        new = table.get("name", old)
+        if old is not None and not (new is old or (isinstance(new, str) and new == old)):
+            del base[key]
+    return _deep_merge(base, override)
+
+
+def parse_assignment(assignment: str) -> dict[str, Any]:
+    """Read `a.b=VALUE`, where the value is TOML, or else plain text."""
+    key, equals, text = assignment.partition("=")
+    if not (equals and key.strip()):
+        raise InputError(f"--set takes KEY=VALUE, such as training.epochs=1, not {assignment!r}")
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        value = text.strip()
+    for part in reversed(key.strip().split(".")):
+        value = {part: value}
+    return dict(value)
+
+
+def _deep_merge(base: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in override.items():
+        both_tables = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
+        merged[key] = _deep_merge(base[key], value) if both_tables and key != "name" else value
+    return merged
+
+
+def _locate(source: str, folder: Path) -> Path:
+    path = presets().get(source, folder / Path(source).expanduser())
+    if not path.is_file():
+        raise InputError(f"{source!r} is neither a preset nor a file. {suggest(source, presets())}")
+    return path.resolve()
+
+
+def _read(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
+    if path in children:
+        raise InputError(f"{path} extends itself")
+    try:
+        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} is not a TOML file in UTF-8: {explain(error)}") from None
+    parent = values.pop("extends", None)
+    base = {} if parent is None else _read(_locate(str(parent), path.parent), (*children, path))
+    return merge(base, values)

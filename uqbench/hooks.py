@@ -1,0 +1,47 @@
+"""The hooks a plugin module may implement. Each returns plugin classes."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import pluggy
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from uqbench import Dataset, Metric, Model, Sampler, Scorer, Task
+
+PROJECT = "uqbench"
+
+hookspec = pluggy.HookspecMarker(PROJECT)
+hookimpl = pluggy.HookimplMarker(PROJECT)
+
+
+@hookspec
+def uqbench_scorers() -> Iterable[type[Scorer]]:
+    """Offer ways to rank predictions by trust."""
+
+
+@hookspec
+def uqbench_datasets() -> Iterable[type[Dataset]]:
+    """Offer labelled data."""
+
+
+@hookspec
+def uqbench_metrics() -> Iterable[type[Metric]]:
+    """Offer numbers that judge a model or a scorer."""
+
+
+@hookspec
+def uqbench_models() -> Iterable[type[Model]]:
+    """Offer networks, for use as base models and as meta-models."""
+
+
+@hookspec
+def uqbench_samplers() -> Iterable[type[Sampler]]:
+    """Offer ways to draw several predictions from one network."""
+
+
+@hookspec
+def uqbench_tasks() -> Iterable[type[Task]]:
+    """Offer kinds of prediction problem."""

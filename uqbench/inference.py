@@ -1,0 +1,136 @@
+"""One pass of a network over a batch, which gives outputs, features and samples together."""
+
+import copy
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from uqbench.devices import computing_in
+from uqbench.errors import DataError, Skip, explain
+from uqbench.network import Network, Tap
+from uqbench.sampler import Sampler
+from uqbench.seeding import random_state, seeded
+from uqbench.task import Task
+
+OUTPUT = "output"
+FEATURES = "features"
+SAMPLES = "samples:"
+
+Part = dict[str, Any] | Exception
+"""Tensors by field name with an optional `note`, or the reason why there are none."""
+
+
+class Inference:
+    """Runs a fitted network. A pass has parts: `output`, `features` and `samples:SAMPLER`."""
+
+    def __init__(
+        self,
+        network: Network,
+        task: Task,
+        samplers: Mapping[str, Sampler],
+        device: torch.device,
+        precision: str,
+    ) -> None:
+        self.network = network.to(device).eval().requires_grad_(requires_grad=False)
+        self.task = task
+        self.samplers = {SAMPLES + name: sampler for name, sampler in samplers.items()}
+        self.device = device
+        self.precision = precision
+        self._stages: list[nn.Module] = []
+        self._random: dict[tuple[str, int], bool] = {}
+
+    @torch.no_grad()
+    def __call__(self, inputs: Tensor, parts: Collection[str], *stage: object) -> dict[str, Part]:
+        """Compute `parts`, and always the output. `stage` seeds the samples."""
+        sampled = [part for part in parts if part in self.samplers]
+        prepared = self.network.prepare(inputs)
+        with computing_in(self.precision, self.device), seeded(self.device, "deterministic"):
+            try:
+                with self.network.tapped() as tap:
+                    output, tails = self._forward(prepared, sampled)
+            except (RuntimeError, ValueError, TypeError, AssertionError) as error:
+                if isinstance(error, torch.OutOfMemoryError):
+                    raise
+                raise DataError(
+                    f"the model failed on a batch of shape {tuple(prepared.shape)}; check its "
+                    f"size and channels options. {explain(error)}"
+                ) from error
+            fields = self._reduce(output)
+            found: dict[str, Part] = {OUTPUT: fields}
+            if FEATURES in parts:
+                found[FEATURES] = self._features(tap, next(iter(fields.values())))
+            for part in sampled:
+                try:
+                    with seeded(self.device, *stage, part):
+                        found[part] = self._sample(part, tails)
+                except Exception as error:  # Only the scorers that need these samples suffer.
+                    found[part] = error
+        return found
+
+    def head(self, example: Tensor) -> nn.Module:
+        """Return the linear layer that turns the features into the output."""
+        part = self(example, [FEATURES])[FEATURES]
+        if isinstance(part, Exception):
+            raise part
+        if self.network.feature_layer is not None:
+            raise Skip("needs the head, but the features come from a layer named in the config")
+        return self.network.module.get_submodule(part["layer"])
+
+    def _reduce(self, output: Any) -> dict[str, Tensor]:
+        fields = self.task.reduce(output)
+        return {k: v.float() if v.is_floating_point() else v for k, v in fields.items()}
+
+    def _forward(self, hidden: Any, sampled: list[str]) -> tuple[Any, dict[str, tuple[int, Any]]]:
+        """Run the module, and keep what enters the first random stage of each sampler."""
+        module = self.network.module
+        sampled = [part for part in sampled if self.samplers[part].layers(module)]
+        if sampled and not self._stages:
+            self._stages = self.network.stages(hidden[:1])
+        tails: dict[str, tuple[int, Any]] = {}
+        for index, stage in enumerate(self._stages if sampled else [module]):
+            for part in sampled:
+                if part not in tails and self._is_random(part, index, hidden):
+                    tails[part] = index, _copied(hidden)
+            hidden = stage(hidden)
+        return hidden, tails
+
+    def _is_random(self, part: str, index: int, hidden: Any) -> bool:
+        """Try a stage on one sample, since a layer with a rate of 0 draws nothing."""
+        if (part, index) not in self._random:
+            sampler, stage = self.samplers[part], self._stages[index]
+            before = random_state(self.device)
+            if sampler.layers(stage):
+                try:
+                    with sampler.randomised(stage) as draw:
+                        draw(_copied(hidden[:1] if isinstance(hidden, Tensor) else hidden))
+                except Exception:  # Sampling will meet the same fault, and report it.
+                    before = [torch.empty(0)]
+            self._random[part, index] = not all(map(torch.equal, before, random_state(self.device)))
+        return self._random[part, index]
+
+    def _sample(self, part: str, tails: Mapping[str, tuple[int, Any]]) -> Part:
+        sampler = self.samplers[part]
+        if part not in tails:
+            return Skip(f"the model has no active {sampler.name}")
+        start, hidden = tails[part]
+        with sampler.randomised(nn.Sequential(*self._stages[start:])) as draw:
+            draws = [self._reduce(draw(_copied(hidden))) for _ in range(sampler.passes)]
+        repeated = "passes of the tail" if start else "whole passes"
+        return {
+            part: torch.stack([next(iter(fields.values())) for fields in draws], dim=1),
+            "note": f"{sampler.passes} {repeated}",
+        }
+
+    def _features(self, tap: Tap, output: Tensor) -> Part:
+        if tap.features is not None and tap.features.shape[:-1] == output.shape[:1]:
+            layer = self.network.module.get_submodule(tap.layer)
+            if self.network.feature_layer is not None or layer.out_features == output[0].numel():
+                return {FEATURES: tap.features.float(), "layer": tap.layer}
+        return Skip("the model does not end in a linear layer; name one in model.feature_layer")
+
+
+def _copied(hidden: Any) -> Any:
+    """Copy a stage's input, which the stage may change in place."""
+    return hidden.clone() if isinstance(hidden, Tensor) else copy.deepcopy(hidden)

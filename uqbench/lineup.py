@@ -1,0 +1,127 @@
+"""Turn the scorers that a config names into contestants with labels, members and grids."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+from typing import Any
+
+from uqbench.config import Config
+from uqbench.errors import InputError
+from uqbench.fields import ANSWERS, INTERNALS
+from uqbench.inference import SAMPLES
+from uqbench.model import Model
+from uqbench.registry import Registry
+from uqbench.scorer import Scorer
+from uqbench.settings import ModelChoice
+
+MAX_GRID = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """An unfitted scorer under the label that it has in the results."""
+
+    label: str
+    scorer: Scorer
+    members: Sequence["Entry"]
+    grid: Sequence[Mapping[str, Any]]
+    sampler: str
+
+    @property
+    def fits(self) -> bool:
+        """Whether the scorer learns from data."""
+        return type(self.scorer).fit is not Scorer.fit
+
+    @property
+    def access(self) -> str:
+        """How much of the base model scoring needs: `input`, `output` or `internal`."""
+        needs = {need for entry in self.family() for need in entry.scorer.needs} - {"members"}
+        return "internal" if needs & INTERNALS else "output" if needs - {"inputs"} else "input"
+
+    def field(self, need: str) -> str:
+        """Return the name under which the outputs hold a declared need."""
+        return SAMPLES + self.sampler if need == "samples" else need
+
+    def fields(self, needs: Iterable[str]) -> set[str]:
+        """Return the fields of the outputs that these needs stand for."""
+        return {self.field(need) for need in needs} - {"members"}
+
+    def family(self) -> Iterator["Entry"]:
+        """Yield the members, theirs first, and then this entry."""
+        for member in self.members:
+            yield from member.family()
+        yield self
+
+    def check_needs(self) -> None:
+        """Refuse a scorer that asks for what it must never see."""
+        if answers := ANSWERS & set(self.scorer.needs):
+            raise InputError(
+                f"{min(answers)} can be in fit_needs only: test labels are never shown"
+            )
+        if self.scorer.fit_split not in {"train", "probe"}:
+            raise InputError(f"fit_split must be train or probe, not {self.scorer.fit_split!r}")
+
+
+def line_up(config: Config, registry: Registry) -> list[Entry]:
+    """Resolve the config's scorers. With none named, all installed ones take part."""
+    wanted = _by_label(
+        [*(config.scorers or [*registry.names(Scorer), *config.scorer]), *config.add_scorers]
+    )
+    entries: dict[str, Entry] = {}
+
+    def resolve(label: str, above: tuple[str, ...] = ()) -> Entry:
+        if label in above:
+            raise InputError(f"the scorer {label!r} is a member of itself")
+        if label not in entries:
+            options = dict(config.scorer.get(label, {}))
+            spec, grid = options.pop("use", wanted.get(label, label)), options.pop("grid", {})
+            scorer = registry.create(Scorer, spec, options)
+            for option in scorer.options.values():
+                if isinstance(option, ModelChoice):
+                    registry.create(Model, option)
+            members = [resolve(member, (*above, label)) for member in scorer.members]
+            sampler = scorer.sampler or config.default_sampler
+            entries[label] = Entry(label, scorer, members, _candidates(scorer, grid), sampler)
+        return entries[label]
+
+    for label in config.scorer:
+        # A misspelt label or option is an error even where this run does not use it.
+        if label not in config.block:
+            resolve(label)
+    return [resolve(label) for label in wanted]
+
+
+def _by_label(specs: Iterable[Any]) -> dict[str, Any]:
+    """An object or a class takes the place of the installed scorer of its name."""
+    wanted: dict[str, Any] = {}
+    for spec in specs:
+        label = spec if isinstance(spec, str) else getattr(spec, "name", None)
+        if not isinstance(label, str) or not label:
+            raise InputError(f"{spec!r} is neither the name of a scorer nor a Scorer with a name")
+        if isinstance(spec, str):
+            wanted.setdefault(label, spec)
+        elif wanted.get(label, label) in (label, spec):
+            wanted[label] = spec
+        else:
+            raise InputError(f"two scorers are named {label!r}; give one another name")
+    return wanted
+
+
+def _candidates(scorer: Scorer, grid: object) -> list[dict[str, Any]]:
+    if not (
+        isinstance(grid, Mapping) and all(isinstance(v, list | tuple) and v for v in grid.values())
+    ):
+        raise InputError(f"the grid of {scorer.name} must give a list of values for each option")
+    if prod(map(len, grid.values())) > MAX_GRID:
+        raise InputError(f"the grid of {scorer.name} has more than {MAX_GRID} points")
+    points = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
+    for point in points:
+        tried = scorer.with_options(**point) if point else scorer
+        if (tried.needs, tried.members, tried.sampler) != (
+            scorer.needs,
+            scorer.members,
+            scorer.sampler,
+        ):
+            raise InputError(f"a grid cannot change what {scorer.name} needs; use two labels")
+    return points if grid else []

@@ -1,0 +1,82 @@
+"""The plugin that turns per-sample outcomes into one number."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from uqbench.curve import Curve, Floats
+from uqbench.errors import Skip
+from uqbench.fields import Batch
+from uqbench.plugin import Plugin
+from uqbench.task import LossKind
+
+COLUMNS = frozenset({"loss", "labels", "predictions", "score", "probability"})
+"""The needs that arrive in `Outcomes`. Any other is a field for `Metric.per_sample`."""
+
+
+class Outcomes:
+    """Read-only arrays with one entry per sample, for one split and perhaps one scorer."""
+
+    loss: Floats
+    labels: NDArray[Any]
+    predictions: NDArray[Any]
+    score: Floats
+    probability: Floats
+    values: Floats
+    """What the metric's own `per_sample` returned."""
+
+    def __init__(self, *, bins: int = 15, **columns: Any) -> None:
+        self.bins = bins
+        self._columns = {name: np.asarray(column).view() for name, column in columns.items()}
+        for column in self._columns.values():
+            column.flags.writeable = False
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "probability" and name not in self._columns:
+            raise Skip("the scorer gives no probability")
+        if name.startswith("_") or name not in self._columns:
+            raise AttributeError(f"the outcomes have no {name!r}")
+        return self._columns[name]
+
+    @cached_property
+    def curve(self) -> Curve:
+        """The risk-coverage curve, sorted once for all metrics."""
+        return Curve(self.score, self.loss)
+
+    def with_values(self, values: Floats) -> "Outcomes":
+        """Add one metric's per-sample values."""
+        return Outcomes(bins=self.bins, **self._columns, values=values)
+
+    def repeated(self, counts: NDArray[np.int64]) -> "Outcomes":
+        """Repeat each sample as often as `counts` says."""
+        columns: Mapping[str, Any] = {k: v.repeat(counts, axis=0) for k, v in self._columns.items()}
+        return Outcomes(bins=self.bins, **columns)
+
+
+class Metric(Plugin, ABC):
+    """Subclasses set `name`, `needs` and `higher_is_better`, and implement `compute`."""
+
+    needs: ClassVar[frozenset[str]] = frozenset({"score", "loss"})
+    higher_is_better: ClassVar[bool]
+    scope: ClassVar[Literal["model", "scorer"]] = "scorer"
+    """Whether the value belongs to the model, and so is the same for every scorer."""
+    loss_kinds: ClassVar[frozenset[LossKind]] = frozenset({"binary", "bounded", "unbounded"})
+    table: ClassVar[str] = ""
+    """Metrics with one `table` are selected by that name, and get a file of it, in percent."""
+
+    @abstractmethod
+    def compute(self, outcomes: Outcomes) -> float:
+        """Return the value, or raise `Skip` with the reason why there is none."""
+
+    def per_sample(self, batch: Batch) -> Tensor:
+        """Reduce the wide fields in `needs`, such as `logits`, to one number per sample."""
+        raise NotImplementedError(f"implement per_sample to read {', '.join(self.needs - COLUMNS)}")
+
+    def weighted(self, outcomes: Outcomes, counts: NDArray[np.int64]) -> Floats:
+        """Compute the value for each row of `counts`, a resample. Override it only for speed."""
+        return np.array([self.compute(outcomes.repeated(row)) for row in counts])

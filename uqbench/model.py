@@ -1,0 +1,103 @@
+"""The plugin that supplies a network: its module, its preprocessing and how it is fitted."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+from torch import nn
+
+from uqbench.data import Data
+from uqbench.errors import InputError
+from uqbench.network import Network
+from uqbench.plugin import Plugin
+from uqbench.preprocessing import Crop, Interpolation, Mean, Preprocessing, Shape, Size, Std
+from uqbench.recipe import Recipe
+from uqbench.settings import validate
+from uqbench.task import Task
+from uqbench.training import Trainer
+from uqbench.weights import load_into_new, read_weights
+
+
+@dataclass(frozen=True)
+class Training:
+    """What a model may use to fit itself. `data` holds the `train` split only."""
+
+    data: Data
+    task: Task
+    recipe: Recipe
+    preprocessing: Preprocessing
+    trainer: Trainer
+    find_model: Callable[[Any], "Model"]
+
+
+class Model(Plugin, ABC):
+    """An architecture. With `weights` it is evaluated as it is, and never trained."""
+
+    channels_last: ClassVar[bool] = False
+    """Faster for convolutions, but wrong for a module that calls `view` on a feature map."""
+
+    weights: Path | None = None
+    feature_layer: str | None = None
+    size: Size | None = None
+    channels: int | None = None
+    mean: Mean | None = None
+    std: Std | None = None
+    crop: Crop | None = None
+    squash: bool | None = None
+    interpolation: Interpolation | None = None
+
+    @abstractmethod
+    def build(self, shape: Shape, outputs: int) -> nn.Module:
+        """Make a new module for inputs of `shape`, with an output layer `outputs` wide."""
+
+    def usual_preprocessing(self, shape: Shape) -> dict[str, Any]:
+        """Return the `Preprocessing` settings that suit images of `shape`."""
+        return {}
+
+    @property
+    def title(self) -> str:
+        """The name in the results."""
+        return self.name
+
+    @property
+    def supplied(self) -> bool:
+        """Whether the model comes trained, on data that we do not control."""
+        return self.weights is not None
+
+    def preprocessing(self, shape: Shape) -> Preprocessing:
+        """Combine the usual preprocessing with the user's options."""
+        options = {key: getattr(self, key) for key in Preprocessing.model_fields}
+        chosen = {key: value for key, value in options.items() if value is not None}
+        per_channel = max(len(self.mean or ()), len(self.std or ()))
+        plain = {"size": shape[1:], "channels": per_channel if per_channel > 1 else shape.channels}
+        return validate(Preprocessing, plain | self.usual_preprocessing(shape) | chosen, self.title)
+
+    def network(self, preprocessing: Preprocessing, outputs: int) -> Network:
+        """Build the module, load any `weights` strictly, and join it to its preprocessing."""
+        if self.weights is None:
+            module = self.build(preprocessing.shape, outputs)
+        else:
+            module = load_into_new(
+                lambda width: self.build(preprocessing.shape, width),
+                outputs,
+                read_weights(self.weights),
+            )
+        return Network(
+            module,
+            preprocessing,
+            feature_layer=self.feature_layer,
+            channels_last=self.channels_last,
+        )
+
+    def fit(self, training: Training) -> Network:
+        """Return the network to evaluate. Override this to train in another way."""
+        network = self.network(training.preprocessing, training.task.outputs(training.data))
+        if not self.supplied:
+            train = training.data.splits["train"]
+            if train.images is None:
+                raise InputError("the train split has no images")
+            objective = training.task.objective(network)
+            training.trainer.fit(objective, train.images, train.labels, training.recipe)
+        return network

@@ -1,0 +1,117 @@
+"""A module together with its preprocessing."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from uqbench.errors import InputError
+from uqbench.preprocessing import Preprocess, Preprocessing
+from uqbench.settings import suggest
+
+
+@dataclass
+class Tap:
+    """The features of the latest pass, and the layer they were taken at."""
+
+    features: Tensor | None = None
+    layer: str = ""
+
+
+class Network(nn.Module):
+    """Maps images in [0, 1] to whatever `module` returns."""
+
+    def __init__(
+        self,
+        module: nn.Module,
+        preprocessing: Preprocessing,
+        *,
+        feature_layer: str | None = None,
+        channels_last: bool = False,
+    ) -> None:
+        super().__init__()
+        layers = dict(module.named_modules())
+        if feature_layer is not None and feature_layer not in layers:
+            hint = suggest(feature_layer, filter(None, layers))
+            raise InputError(f"the model has no layer {feature_layer!r}. {hint}")
+        self.preprocess = Preprocess(preprocessing)
+        self.module = module
+        self.feature_layer = feature_layer
+        self.layout = torch.channels_last if channels_last else torch.contiguous_format
+        for weight in module.parameters():
+            if weight.ndim == len("NCHW"):
+                weight.data = weight.data.contiguous(memory_format=self.layout)
+
+    def prepare(self, inputs: Tensor) -> Tensor:
+        """Return what the module takes."""
+        prepared: Tensor = self.preprocess(inputs)
+        return prepared.contiguous(memory_format=self.layout)
+
+    def forward(self, inputs: Tensor) -> Any:
+        """Preprocess and run."""
+        return self.module(self.prepare(inputs))
+
+    def stages(self, example: Tensor) -> list[nn.Module]:
+        """Cut the module into steps where that is evident, given one prepared input."""
+        module = self.module
+        if hasattr(module, "forward_features") and hasattr(module, "forward_head"):
+            trunk, tail = _Method(module, "forward_features"), _Method(module, "forward_head")
+            # A subclass or a hook may do more than the two methods do.
+            whole, joined = module(example.clone()), tail(trunk(example.clone()))
+            if isinstance(whole, Tensor) and torch.equal(whole, joined):
+                return [trunk, tail]
+        return list(_in_sequence(module))
+
+    @contextmanager
+    def tapped(self) -> Iterator[Tap]:
+        """Catch the output of `feature_layer`, or else the input of the last linear layer run."""
+        tap = Tap()
+
+        def watch(name: str, layer: nn.Module) -> Any:
+            def keep(_: nn.Module, given: tuple[Tensor, ...], output: Tensor) -> None:
+                tap.layer = name
+                # A later layer may work in place on an output.
+                tap.features = given[0] if self.feature_layer is None else _pooled(output).clone()
+
+            return layer.register_forward_hook(keep)
+
+        with ExitStack() as hooks:
+            for name, layer in self.module.named_modules():
+                linear = self.feature_layer is None and isinstance(layer, nn.Linear)
+                if linear or name == self.feature_layer:
+                    hooks.enter_context(watch(name, layer))
+            yield tap
+
+
+def _pooled(output: Tensor | tuple[Tensor, ...]) -> Tensor:
+    """Average feature maps (N x C x H x W) over space, and tokens (N x T x C) over the tokens."""
+    values = output if isinstance(output, Tensor) else output[0]
+    if values.ndim == len("NTC"):
+        return values.mean(1)
+    return values.reshape(*values.shape[:2], -1).mean(2)
+
+
+def _in_sequence(module: nn.Module) -> Iterator[nn.Module]:
+    hooked = module._forward_hooks or module._forward_pre_hooks  # noqa: SLF001
+    if (
+        isinstance(module, nn.Sequential)
+        and type(module).forward is nn.Sequential.forward
+        and not hooked
+    ):
+        for child in module:
+            yield from _in_sequence(child)
+    else:
+        yield module
+
+
+class _Method(nn.Module):
+    def __init__(self, owner: nn.Module, method: str) -> None:
+        super().__init__()
+        self.owner = owner
+        self.method = method
+
+    def forward(self, hidden: Any) -> Any:
+        return getattr(self.owner, self.method)(hidden)

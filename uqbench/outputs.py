@@ -1,0 +1,156 @@
+"""A model's fields on one split: computed in one pass, then read from memory or the cache."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import repeat
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from uqbench.cache import Cache
+from uqbench.data import Data, Split
+from uqbench.errors import DataError, Skip
+from uqbench.fields import Fields
+from uqbench.inference import FEATURES, OUTPUT, SAMPLES, Inference, Part
+from uqbench.progress import progress
+from uqbench.task import Task
+
+STORED_BYTES = 2 << 30
+"""A part larger than this on one split is handed over batch by batch and dropped."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where the outputs of one model and seed come from. Saved predictions have no inference."""
+
+    data: Data
+    task: Task
+    inference: Inference | None
+    fingerprint: str | None
+    seed: int
+    batch_size: int
+    device: torch.device
+    cache: Cache
+
+
+class Outputs:
+    """The fields of one split. Its first pass gets everything in `wanted` at once."""
+
+    def __init__(self, source: Source, role: str, wanted: Collection[str]) -> None:
+        self.source = source
+        self.role = role
+        self.split: Split = source.data.splits[role]
+        self._wanted = self._parts_for(wanted)
+        self._keys = {part: self._key(part) for part in self._wanted}
+        self._kept: dict[str, Part] = {}
+        self._passed = False
+        self.notes: dict[str, str] = {}
+        for part, key in self._keys.items():
+            if (entry := source.cache.load(key)) is not None:
+                self._kept[part] = Skip(entry["skip"]) if "skip" in entry else entry
+
+    def batches(self, needs: Collection[str], rows: Tensor | None = None) -> Iterator[Fields]:
+        """Yield the fields of `rows`, by default all. `needs` must be among those wanted."""
+        source, split, size = self.source, self.split, self.source.batch_size
+        parts = self._parts_for(needs)
+        if not (self._passed or parts <= self._kept.keys()):
+            first_pass = self._first_pass()
+            if rows is None:
+                yield from first_pass
+                return
+            for _ in first_pass:
+                pass
+        chosen = split.rows() if rows is None else rows
+        missing = parts - self._kept.keys()
+        inputs: Iterator[Tensor | None] = repeat(None)
+        if split.images is not None and (missing or "inputs" in needs):
+            inputs = split.images.batches(chosen, size, source.device)
+        for start, images in zip(range(0, len(chosen), size), inputs, strict=False):
+            where = slice(start, start + size) if rows is None else rows[start : start + size]
+            yield self._fields(where, images, self._compute(images, missing, int(chosen[start])))
+
+    def _first_pass(self) -> Iterator[Fields]:
+        source, split, size = self.source, self.split, self.source.batch_size
+        assert split.images is not None
+        missing = self._wanted - self._kept.keys()
+        stores: dict[str, Part] = {}
+        with progress(f"Running the model on {self.role}", len(split)) as advance:
+            batches = split.images.batches(split.rows(), size, source.device)
+            for start, images in zip(range(0, len(split), size), batches, strict=True):
+                where = slice(start, start + size)
+                fresh = self._compute(images, missing, start)
+                self._check(fresh[OUTPUT], start)
+                for part in missing:
+                    _store(stores, part, fresh[part], where, len(split))
+                yield self._fields(where, images, fresh)
+                advance(len(images))
+        self._passed = True
+        self._kept |= stores
+        for part, content in stores.items():
+            if isinstance(content, dict | Skip):
+                entry = {"skip": str(content)} if isinstance(content, Skip) else content
+                source.cache.store(self._keys[part], entry)
+
+    def _compute(
+        self, images: Tensor | None, parts: Collection[str], start: int
+    ) -> dict[str, Part]:
+        if not parts or images is None or self.source.inference is None:
+            return {}
+        return self.source.inference(images, parts, self.source.seed, self.role, start)
+
+    def _check(self, output: Part, start: int) -> None:
+        assert isinstance(output, dict)
+        for name, values in output.items():
+            finite = values.isfinite().reshape(len(values), -1).all(1)
+            if not finite.all():
+                sample = self.split.ids[start + int(finite.int().argmin())]
+                raise DataError(f"the model's {name} for {sample} are not finite")
+        self.source.task.check(output, self.source.data)
+
+    def _fields(
+        self, where: slice | Tensor, images: Tensor | None, fresh: Mapping[str, Part]
+    ) -> Fields:
+        values: dict[str, Any] = {"labels": self.split.labels[where]}
+        values |= {name: saved[where] for name, saved in self.split.saved.items()}
+        if images is not None:
+            values["inputs"] = images
+        for part, content in {**fresh, **self._kept}.items():
+            if isinstance(content, Exception):
+                values[part] = content
+                continue
+            for name, value in content.items():
+                if isinstance(value, Tensor):
+                    values[name] = value[where] if part in self._kept else value
+            if "note" in content:
+                self.notes[part] = content["note"]
+        return Fields(values, self.source.task.rules, self.source.device)
+
+    def _parts_for(self, needs: Collection[str]) -> set[str]:
+        if self.source.inference is None:
+            return set()
+        return {OUTPUT} | {need for need in needs if need == FEATURES or need.startswith(SAMPLES)}
+
+    def _key(self, part: str) -> str | None:
+        source, images = self.source, self.split.images
+        if source.fingerprint is None or source.inference is None or images is None:
+            return None
+        sampler = source.inference.samplers.get(part)
+        randomness = sampler and (type(sampler), sampler.options, source.seed, self.role)
+        return source.cache.key(source.fingerprint, images.identity(), part, randomness)
+
+
+def _store(stores: dict[str, Part], part: str, batch: Part, where: slice, total: int) -> None:
+    """Copy a batch into the split's tensors, unless the part is too large to keep."""
+    if isinstance(batch, Exception):
+        stores[part] = batch
+        return
+    tensors = {name: value for name, value in batch.items() if isinstance(value, Tensor)}
+    if where.start == 0 and sum(t[0].nbytes for t in tensors.values()) * total <= STORED_BYTES:
+        stores[part] = batch | {
+            name: torch.empty((total, *value.shape[1:]), dtype=value.dtype)
+            for name, value in tensors.items()
+        }
+    if isinstance(store := stores.get(part), dict):
+        for name, value in tensors.items():
+            store[name][where] = value

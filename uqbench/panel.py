@@ -1,0 +1,193 @@
+"""Fit and run the scorers of one model and seed, each kept apart from the others."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from uqbench.curve import Curve
+from uqbench.errors import DataError, Skip
+from uqbench.feed import Feed
+from uqbench.fields import Batch, Fields
+from uqbench.images import Images
+from uqbench.lineup import Entry
+from uqbench.model import Model
+from uqbench.outputs import Source
+from uqbench.scorer import FitData, Scorer
+from uqbench.scores import Scores, checked, joined
+from uqbench.seeding import derive_seed, seeded
+from uqbench.splits import partition
+from uqbench.training import Trainer
+
+T = TypeVar("T")
+FOLDS = 5
+
+
+class Panel:
+    """The scorers of one job. Where one fails or is skipped, its exception takes its place."""
+
+    def __init__(
+        self, entries: Sequence[Entry], source: Source, find_model: Callable[[Any], Model]
+    ) -> None:
+        self.entries = list(dict.fromkeys(e for entry in entries for e in entry.family()))
+        self.source = source
+        self.feed = Feed(self.entries, source)
+        self.fitted: dict[str, Scorer | Exception] = {}
+        self.notes: dict[str, list[str]] = {entry.label: [] for entry in self.entries}
+        self._find_model = find_model
+        self._choices: dict[str, Mapping[str, Any]] = {}
+        self._held_out: dict[str, Scores] = {}
+
+    def fit(self) -> None:
+        """Fit each scorer once, members first."""
+        for entry in self.entries:
+            try:
+                self._check(entry)
+                choice = self._choices[entry.label] = self._choose(entry) if entry.grid else {}
+                notes = self.notes[entry.label]
+                notes += [f"{key}={value} chosen on probe" for key, value in choice.items()]
+                self.fitted[entry.label] = self._fit(entry, choice, None, notes)
+            except DataError:
+                raise
+            except Exception as error:
+                self.fitted[entry.label] = error
+        self.feed.release("train")
+        self.feed.release("probe")
+
+    def needs(self) -> set[str]:
+        """Return the fields that the fitted scorers read."""
+        working = [e for e in self.entries if isinstance(self.fitted[e.label], Scorer)]
+        return {field for entry in working for field in entry.fields(entry.scorer.needs)}
+
+    def score(self, fields: Fields, *stage: object) -> dict[str, Scores | Exception]:
+        """Score one batch with every scorer."""
+        scores: dict[str, Scores | Exception] = {}
+        for entry in self.entries:
+            scorer = self.fitted[entry.label]
+            try:
+                if isinstance(scorer, Exception):
+                    scores[entry.label] = scorer
+                else:
+                    members = {m.label: _of_member(m, scores) for m in entry.members}
+                    scores[entry.label] = self._score(entry, scorer, fields, members, *stage)
+            except Exception as error:
+                scores[entry.label] = error
+        return scores
+
+    def _check(self, entry: Entry) -> None:
+        """Find what is missing before any time goes into fitting."""
+        entry.check_needs()
+        for member in entry.members:
+            _of_member(member, self.fitted)
+        if self.source.inference is None:
+            needs = entry.fields(entry.scorer.needs)
+            next(self.feed.outputs("test").batches(needs, torch.arange(1))).require(needs)
+        if (entry.grid or self._fits_on_probe(entry)) and "probe" not in self.source.data.splits:
+            raise Skip("needs a probe split to fit on")
+
+    def _fits_on_probe(self, entry: Entry) -> bool:
+        return entry.fits and self.feed.fit_role(entry) == "probe"
+
+    def _fit(
+        self, entry: Entry, choice: Mapping[str, Any], rows: Tensor | None, notes: list[str]
+    ) -> Scorer:
+        scorer = entry.scorer.with_options(**choice)
+        if not entry.fits:
+            return scorer
+        source, role = self.source, self.feed.fit_role(entry)
+        needs, split = {*scorer.needs, *scorer.fit_needs}, source.data.splits[role]
+        members = entry.members if "members" in scorer.fit_needs else ()
+        if role != scorer.fit_split:
+            notes.append(f"fitted on {role} in place of {scorer.fit_split}")
+
+        def batches() -> Iterator[Batch]:
+            for fields, scores in self._batches(role, entry.fields(needs), members, rows):
+                yield self.feed.batch(entry, needs, fields, scores)
+
+        def images() -> Images:
+            if "inputs" not in needs:
+                raise AttributeError("images go only to a scorer that declared 'inputs'")
+            if split.images is None:
+                raise Skip("needs images to fit on")
+            return split.images if rows is None else split.images.take(rows)
+
+        stage = (source.seed, "fit", scorer.name)
+        data = FitData(
+            batches,
+            images,
+            size=len(split if rows is None else rows),
+            split=role,
+            loss_kind=source.task.loss_kind,
+            seed=derive_seed(*stage) % 2**32,
+            trainer=Trainer(source.device, source.cache, f"network of {entry.label}"),
+            find_model=self._find_model,
+            notes=notes,
+        )
+        with seeded(source.device, *stage):
+            scorer.fit(data)
+        return scorer
+
+    def _score(
+        self,
+        entry: Entry,
+        scorer: Scorer,
+        fields: Fields,
+        members: Mapping[str, Scores],
+        *stage: object,
+    ) -> Scores:
+        batch = self.feed.batch(entry, scorer.needs, fields, members)
+        with torch.no_grad(), seeded(self.source.device, self.source.seed, scorer.name, *stage):
+            return checked(scorer.score(batch), len(batch))
+
+    def _batches(
+        self, role: str, needs: Collection[str], members: Sequence[Entry], rows: Tensor | None
+    ) -> Iterator[tuple[Fields, dict[str, Scores]]]:
+        """Yield each batch's fields, with the out-of-fold scores of `members`."""
+        for member in members:
+            if member.label not in self._held_out:
+                self._held_out[member.label] = self._out_of_fold(
+                    member, self._choices[member.label]
+                )
+        remaining = self.source.data.splits[role].rows() if rows is None else rows
+        for fields in self.feed.outputs(role).batches(needs, rows):
+            here, remaining = remaining[: len(fields)], remaining[len(fields) :]
+            yield fields, {m.label: self._held_out[m.label].take(here) for m in members}
+
+    def _out_of_fold(self, entry: Entry, choice: Mapping[str, Any]) -> Scores:
+        """Score every probe sample with a scorer that was not fitted on it or on its group."""
+        probe = self.source.data.splits["probe"]
+        folds, refits = [probe.rows()], self._fits_on_probe(entry)
+        if refits:
+            folds = [r for r in partition(probe, [1 / FOLDS] * (FOLDS - 1), "folds") if len(r)]
+            if len(folds) == 1:
+                raise Skip("the probe split has too few groups for out-of-fold scores")
+        pieces: list[Scores] = []
+        for rows in folds:
+            scorer = self.fitted.get(entry.label)
+            if refits or not isinstance(scorer, Scorer):
+                others = probe.rows()[~torch.isin(probe.rows(), rows)]
+                scorer = self._fit(entry, choice, others if refits else None, [])
+            needs = entry.fields(scorer.needs)
+            for fields, members in self._batches("probe", needs, entry.members, rows):
+                pieces.append(self._score(entry, scorer, fields, members, "probe", len(pieces)))
+        return joined(pieces).take(torch.cat(folds).argsort())
+
+    def _choose(self, entry: Entry) -> Mapping[str, Any]:
+        """Return the grid point with the least area under the risk-coverage curve on probe."""
+        losses = [fields["loss"].cpu() for fields in self.feed.outputs("probe").batches(())]
+        loss = torch.cat(losses).double().numpy()
+
+        def area(choice: Mapping[str, Any]) -> float:
+            return float(Curve(self._out_of_fold(entry, choice).score.numpy(), loss).risk.mean())
+
+        return min(entry.grid, key=area)
+
+
+def _of_member(member: Entry, results: Mapping[str, T | Exception]) -> T:
+    result = results[member.label]
+    if isinstance(result, Skip):
+        raise Skip(f"its member {member.label} was skipped: {result}")
+    if isinstance(result, Exception):
+        raise RuntimeError(f"its member {member.label} failed") from result
+    return result

@@ -1,0 +1,52 @@
+"""Resolve a config into plugins, so that a mistake shows before any long work starts."""
+
+from dataclasses import dataclass
+
+import torch
+
+from uqbench.config import Config
+from uqbench.devices import find_device
+from uqbench.lineup import Entry, line_up
+from uqbench.measuring import choose_metrics
+from uqbench.metric import Metric
+from uqbench.model import Model
+from uqbench.registry import Registry
+from uqbench.sampler import Sampler
+from uqbench.task import Task
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The plugins of a run. There is no model where the predictions were made elsewhere."""
+
+    config: Config
+    registry: Registry
+    device: torch.device
+    task: Task
+    model: Model | None
+    entries: list[Entry]
+    samplers: dict[str, Sampler]
+    metrics: list[Metric]
+
+    @property
+    def supplied(self) -> bool:
+        """Whether the base model was trained outside this run."""
+        return self.model is None or self.model.supplied
+
+
+def make_plan(config: Config) -> Plan:
+    """Look up and configure every plugin but the dataset."""
+    device = find_device(config.device)
+    registry = Registry(config.plugins, config.block)
+    task = registry.create(Task, config.task)
+    model = registry.create(Model, config.model) if config.predictions is None else None
+    entries = line_up(config, registry)
+    sampled = {
+        e.sampler for entry in entries for e in entry.family() if "samples" in e.scorer.needs
+    }
+    samplers = {
+        name: registry.create(Sampler, name, config.sampler.get(name))
+        for name in sorted(sampled | config.sampler.keys())
+    }
+    metrics = choose_metrics(config, registry, task)
+    return Plan(config, registry, device, task, model, entries, samplers, metrics)

@@ -1,0 +1,52 @@
+"""What every kind of plugin shares: a name, a version and typed options."""
+
+import copy
+import functools
+from typing import Any, ClassVar, Self, get_origin, get_type_hints
+
+from pydantic import create_model
+
+from uqbench.settings import Settings, validate
+
+
+class Plugin:
+    """A public class attribute with an annotation and a default is an option."""
+
+    name: ClassVar[str]
+    version: ClassVar[str] = "1"
+    """Raise it when the definition, or the layout of the fitted state, changes."""
+    citation: ClassVar[str] = ""
+
+    def __init__(self, **options: Any) -> None:
+        self._set(options)
+
+    @classmethod
+    def claim(cls, spec: object) -> dict[str, Any] | None:
+        """Return the options that `spec` stands for, if it is a path or object meant for us."""
+        return None
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The current value of every option."""
+        return {key: getattr(self, key) for key in options_of(self.__class__).model_fields}
+
+    def with_options(self, **options: Any) -> Self:
+        """Return an independent copy with these options changed."""
+        twin = copy.deepcopy(self)
+        twin._set(options)  # noqa: SLF001
+        return twin
+
+    def _set(self, options: dict[str, Any]) -> None:
+        checked = validate(options_of(self.__class__), options, self.name)
+        vars(self).update({key: getattr(checked, key) for key in options})
+
+
+@functools.cache
+def options_of(plugin: type) -> type[Settings]:
+    """Return the schema of a plugin class's options."""
+    fields: dict[str, Any] = {
+        key: (hint, getattr(plugin, key))
+        for key, hint in get_type_hints(plugin, include_extras=True).items()
+        if hasattr(plugin, key) and not key.startswith("_") and get_origin(hint) is not ClassVar
+    }
+    return create_model(plugin.__name__, __base__=Settings, **fields)

@@ -1,0 +1,158 @@
+"""Find the installed plugins. One broken plugin never hides another."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import pluggy
+
+from uqbench import hooks
+from uqbench.data import Dataset
+from uqbench.errors import InputError, explain
+from uqbench.metric import Metric
+from uqbench.model import Model
+from uqbench.plugin import Plugin, options_of
+from uqbench.sampler import Sampler
+from uqbench.scorer import Scorer
+from uqbench.settings import Choice, suggest
+from uqbench.task import Task
+from uqbench.user_code import import_file
+
+PluginT = TypeVar("PluginT", bound=Plugin)
+
+KINDS: dict[type[Plugin], str] = {
+    kind: kind.__name__.lower() for kind in (Scorer, Metric, Dataset, Model, Sampler, Task)
+}
+HOOKS = {f"uqbench_{noun}s": kind for kind, noun in KINDS.items()}
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The distribution, or the local file, that a plugin came from."""
+
+    distribution: str
+    version: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.distribution} {self.version}".strip()
+
+
+class Registry:
+    """The plugins of the `uqbench` entry-point group and of local `files`.
+
+    `block` leaves out a distribution, an entry point or a plugin by its name, or one
+    distribution's plugin as `DISTRIBUTION:NAME`.
+    """
+
+    def __init__(self, files: Iterable[Path] = (), block: Iterable[str] = ()) -> None:
+        self.problems: list[str] = []
+        self._block = set(block)
+        self._origins: dict[type[Plugin], Origin] = {}
+        self._named: dict[type[Plugin], dict[str, list[type[Plugin]]]] = {k: {} for k in KINDS}
+        distributions: dict[object, Origin] = {}
+        for entry in metadata.entry_points(group=hooks.PROJECT):
+            if entry.dist and entry.dist not in distributions:
+                distributions[entry.dist] = Origin(entry.dist.name, entry.dist.version)
+            self._load(entry.name, distributions[entry.dist], entry.load)
+        for path in files:
+            module = import_file(path)
+            try:
+                self._register(module, path.stem, Origin(path.name))
+            except Exception as error:
+                raise InputError(f"plugin file {path}: {explain(error)}") from error
+        self.problems += [
+            self._clash(kind, name)
+            for kind, named in self._named.items()
+            for name, plugins in named.items()
+            if len(plugins) > 1
+        ]
+
+    def installed(self, kind: type[PluginT]) -> list[type[PluginT]]:
+        """List the plugins of one kind by name."""
+        named = self._named[kind]
+        return [cast("type[PluginT]", plugin) for name in sorted(named) for plugin in named[name]]
+
+    def names(self, kind: type[Plugin]) -> list[str]:
+        """List the names that mean exactly one plugin."""
+        return sorted(name for name, plugins in self._named[kind].items() if len(plugins) == 1)
+
+    def origin(self, plugin: type[Plugin]) -> Origin:
+        """Say where a plugin came from."""
+        return self._origins.get(plugin, Origin("local"))
+
+    def create(
+        self, kind: type[PluginT], spec: object, options: Mapping[str, Any] | None = None
+    ) -> PluginT:
+        """Make the plugin that `spec` means: a name, a plugin, or what a plugin claims."""
+        options = options or {}
+        if isinstance(spec, Choice):
+            return self.create(kind, spec.name, spec.options | dict(options))
+        if isinstance(spec, kind):
+            return spec.with_options(**options) if options else spec
+        if isinstance(spec, type) and issubclass(spec, kind):
+            return spec(**options)
+        if isinstance(spec, str) and (named := self._named[kind].get(spec)):
+            if len(named) > 1:
+                raise InputError(self._clash(kind, spec))
+            return cast("PluginT", named[0](**options))
+        for plugin in self.installed(kind):
+            if (claimed := plugin.claim(spec)) is not None:
+                return plugin(**claimed, **options)
+        if not isinstance(spec, str | Path):
+            raise InputError(f"a {type(spec).__name__} cannot be used as a {KINDS[kind]}")
+        hint = "It is blocked." if spec in self._block else suggest(str(spec), self._named[kind])
+        broken = "".join(f" Note: {problem}." for problem in self.problems)
+        raise InputError(f"no {KINDS[kind]} {str(spec)!r} was found. {hint}{broken}")
+
+    def _blocked(self, name: str, origin: Origin) -> bool:
+        return bool(self._block & {name, origin.distribution, f"{origin.distribution}:{name}"})
+
+    def _load(self, entry: str, origin: Origin, load: Callable[[], object]) -> None:
+        if self._blocked(entry, origin):
+            return
+        try:
+            self._register(load(), entry, origin)
+        except (Exception, SystemExit) as error:
+            self.problems.append(f"plugin {entry!r} of {origin} failed to load: {explain(error)}")
+
+    def _register(self, module: object, entry: str, origin: Origin) -> None:
+        # A manager for each module keeps one plugin's exception out of the others' hook calls.
+        manager = pluggy.PluginManager(hooks.PROJECT)
+        manager.add_hookspecs(hooks)
+        manager.register(module, entry)
+        implemented = {caller.name for caller in manager.get_hookcallers(module) or ()}
+        for hook in implemented | {name for name in dir(module) if name in HOOKS}:
+            if hook not in HOOKS:
+                raise InputError(f"there is no hook {hook!r}. {suggest(hook, HOOKS)}")
+            if hook not in implemented:
+                raise InputError(f"{hook} lacks the @hookimpl decorator")
+        if not implemented:
+            raise InputError("it implements no hook; decorate one with @hookimpl")
+        offered = [
+            (HOOKS[hook], _checked(plugin, HOOKS[hook]))
+            for hook in implemented
+            for plugins in getattr(manager.hook, hook)()
+            for plugin in plugins
+        ]
+        for kind, plugin in offered:
+            if plugin not in self._origins and not self._blocked(plugin.name, origin):
+                self._origins[plugin] = origin
+                self._named[kind].setdefault(plugin.name, []).append(plugin)
+
+    def _clash(self, kind: type[Plugin], name: str) -> str:
+        origins = [self._origins[plugin] for plugin in self._named[kind][name]]
+        return (
+            f"the {KINDS[kind]} {name!r} is offered by {' and '.join(map(str, origins))}; "
+            f"leave one out with --block {origins[-1].distribution}:{name}"
+        )
+
+
+def _checked(plugin: object, kind: type[Plugin]) -> type[Plugin]:
+    if not (isinstance(plugin, type) and issubclass(plugin, kind)):
+        raise InputError(f"its hook must return {kind.__name__} classes, but gave {plugin!r}")
+    if not isinstance(getattr(plugin, "name", None), str):
+        raise InputError(f"{plugin.__name__} has no name")
+    options_of(plugin)
+    return plugin

@@ -1,0 +1,91 @@
+"""The plugin that ranks predictions by how far they can be trusted."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from uqbench.errors import Skip
+from uqbench.fields import Batch
+from uqbench.images import Images
+from uqbench.model import Model
+from uqbench.plugin import Plugin
+from uqbench.scores import Scores
+from uqbench.task import LossKind
+from uqbench.training import Trainer
+
+
+@dataclass(frozen=True)
+class FitData:
+    """The batches to fit on, as often as they are iterated, and the means to train on them."""
+
+    batches: Callable[[], Iterator[Batch]]
+    select_images: Callable[[], Images]
+    size: int
+    split: str
+    loss_kind: LossKind
+    seed: int
+    trainer: Trainer
+    find_model: Callable[[Any], Model]
+    """Looks up a model by name, or by a `ModelChoice`."""
+    notes: list[str] = field(default_factory=list)
+    """Append what a reader of the results should know, such as a fitted constant."""
+
+    def __iter__(self) -> Iterator[Batch]:
+        return self.batches()
+
+    def __len__(self) -> int:
+        return self.size
+
+    @property
+    def images(self) -> Images:
+        """The images, for the trainer. The scorer must have declared `inputs`."""
+        return self.select_images()
+
+    def gather(self, name: str) -> Tensor:
+        """Return one field for all samples at once."""
+        whole, start = None, 0
+        for batch in self:
+            values = getattr(batch, name)
+            if whole is None:
+                whole = torch.empty(
+                    (self.size, *values.shape[1:]), dtype=values.dtype, device=values.device
+                )
+            whole[start : start + len(values)] = values
+            start += len(values)
+        if whole is None:
+            raise Skip(f"the {self.split} split is too small to fit on")
+        return whole
+
+
+class Scorer(Plugin, ABC):
+    """Subclasses set `name` and `needs`, and implement `score`."""
+
+    # These have no annotations, which would make them options of every scorer.
+    needs = frozenset[str]()
+    """The fields of the `Batch` that `score` reads."""
+    fit_needs = frozenset[str]()
+    """What `fit` reads besides: `labels`, `loss`, any other field, or out-of-fold `members`."""
+    fit_split = "probe"
+    """`probe`, or `train`, for which `probe` stands in when there is no train split."""
+    members = tuple[str, ...]()
+    """The scorers whose `Scores` arrive in `batch.members`."""
+    sampler = ""
+    """The source of `samples`. By default it is the config's `default_sampler`."""
+
+    @abstractmethod
+    def score(self, batch: Batch) -> Tensor | Scores:
+        """Return one score per sample. Higher means more trusted."""
+
+    def fit(self, data: FitData) -> None:
+        """Learn from held-out data. Raise `Skip` if there is nothing to learn from."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return what `fit` learnt, as named tensors and JSON values."""
+        return {}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Take the place of `fit`. The tensors are on the device to work on."""

@@ -1,0 +1,97 @@
+"""Give every role its own samples, without looking at a label."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import combinations
+from typing import Annotated, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from pydantic import Field, model_validator
+from torch import Tensor
+
+from uqbench.data import ROLES, UNSPLIT, Data, Split
+from uqbench.errors import InputError
+from uqbench.seeding import derive_seed
+from uqbench.settings import Settings
+
+Share = Annotated[float, Field(ge=0, lt=1)]
+
+
+class Shares(Settings):
+    """How much to hold out for each role that the dataset does not provide."""
+
+    probe: Share = 0.2
+    calibration: Share = 0.1
+    test: Annotated[float, Field(gt=0, lt=1)] = 0.2
+
+    @model_validator(mode="after")
+    def _leave_some(self) -> Self:
+        if self.probe + self.calibration >= 1:
+            raise ValueError("probe and calibration must add up to less than 1")
+        return self
+
+
+def partition(split: Split, shares: Sequence[float], *stage: object) -> list[Tensor]:
+    """Return the rows of each share, and then the rest. Only IDs and groups decide."""
+    codes, units = pd.factorize(split.ids if split.groups is None else split.groups)
+    order = np.argsort([derive_seed(*stage, unit) for unit in units])
+    sizes = np.bincount(codes)[order]
+    middles = np.cumsum(sizes) - sizes / 2
+    part_of_unit = np.empty_like(order)
+    part_of_unit[order] = np.searchsorted(np.cumsum(shares) * len(split), middles)
+    parts = torch.from_numpy(part_of_unit[codes])
+    return [(parts == part).nonzero().flatten() for part in range(len(shares) + 1)]
+
+
+def assign_roles(data: Data, shares: Shares, seed: int, *, supplied: bool) -> Data:
+    """Hold the missing roles out of `train`, or out of `test` for a `supplied` model.
+
+    A supplied model has probably seen `train`, so its errors there would mislead.
+    """
+    source = "test" if supplied else "train"
+    splits = {source if role == UNSPLIT else role: split for role, split in data.splits.items()}
+    if unknown := splits.keys() - set(ROLES):
+        raise InputError(f"unknown splits {sorted(unknown)}; the roles are {', '.join(ROLES)}")
+    if source not in splits:
+        advice = "" if supplied else "; to evaluate a trained model, give its --weights"
+        raise InputError(f"the dataset has no {source} split{advice}")
+    missing = {role: share for role, share in shares if role not in splits and share > 0}
+    notes = list(data.notes)
+    if missing:
+        pool = splits[source]
+        parts = partition(pool, list(missing.values()), seed, "splits")
+        splits |= {
+            role: pool.take(rows) for role, rows in zip([*missing, source], parts, strict=True)
+        }
+        if supplied:
+            held = " and ".join(f"{role} ({share:.0%})" for role, share in missing.items())
+            notes.append(
+                f"Held out of the {len(pool):,} test samples: {held}. "
+                "Set splits.probe and splits.calibration to 0 to keep test whole."
+            )
+    for role, split in splits.items():
+        if not len(split):
+            raise InputError(
+                f"the {role} split is empty: too few samples or groups for the shares in [splits]"
+            )
+    ordered = {role: splits[role] for role in ROLES if role in splits}
+    return replace(data, splits=ordered, notes=[*notes, *leaks(ordered)])
+
+
+def leaks(splits: Mapping[str, Split]) -> Iterator[str]:
+    """Report the images and groups that two splits share."""
+    for (role, split), (other_role, other) in combinations(splits.items(), 2):
+        if split.images is not None and other.images is not None:
+            first = dict(zip(split.images.digests, split.ids, strict=True))
+            pairs = zip(other.images.digests, other.ids, strict=True)
+            if twins := [(first[digest], name) for digest, name in pairs if digest in first]:
+                yield (
+                    f"Identical images in {role} and {other_role}: {len(twins):,}, "
+                    f"such as {twins[0][0]} and {twins[0][1]}."
+                )
+        if split.groups is not None and other.groups is not None:
+            shared = sorted(set(split.groups) & set(other.groups), key=str)
+            if shared:
+                yield f"Groups in {role} and {other_role}: {len(shared):,}, such as {shared[0]}."

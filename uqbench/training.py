@@ -1,0 +1,130 @@
+"""The one training loop, for base models and meta-models alike."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from uqbench.cache import Cache
+from uqbench.devices import computing_in, hardware, has_fast_bfloat16
+from uqbench.errors import InputError
+from uqbench.images import Images
+from uqbench.progress import progress
+from uqbench.recipe import Recipe
+from uqbench.seeding import seeded
+
+_DEFAULT_EPOCHS = 6
+_DEFAULT_STEPS = 300
+_WARM_UP = 0.2
+_SMALLEST_BATCH = 2
+
+
+class Objective(nn.Module):
+    """A module whose `forward(inputs, targets)` is the loss. It owns any teacher or extra head."""
+
+
+class Supervised(Objective):
+    """The loss `criterion(network(inputs), targets)`."""
+
+    def __init__(self, network: nn.Module, criterion: Callable[[Tensor, Tensor], Tensor]) -> None:
+        super().__init__()
+        self.network = network
+        self.criterion = criterion
+
+    def forward(self, inputs: Tensor, targets: Tensor) -> Tensor:
+        """Return the batch's loss."""
+        return self.criterion(self.network(inputs), targets)
+
+
+@dataclass(frozen=True)
+class Trainer:
+    """Trains objectives on one device, unless the cache already has the weights."""
+
+    device: torch.device
+    cache: Cache
+    title: str = "model"
+
+    def fit(self, objective: Objective, images: Images, targets: Tensor, recipe: Recipe) -> None:
+        """Train `objective` in place, and leave it on the device in evaluation mode."""
+        if len(images) < _SMALLEST_BATCH:
+            raise InputError(f"training the {self.title} needs at least {_SMALLEST_BATCH} images")
+        if recipe.precision == "auto":
+            fast = has_fast_bfloat16(self.device)
+            recipe = recipe.model_copy(update={"precision": "bfloat16" if fast else "float32"})
+        # One draw from the caller's stream, whether or not the cache then spares the training.
+        seed = int(torch.randint(2**62, ()))
+        key = self.cache.key(
+            objective, images.identity(), targets, recipe.model_dump(), seed, hardware(self.device)
+        )
+        objective.to(self.device)
+        if (weights := self.cache.load(key)) is not None:
+            objective.load_state_dict(weights)
+        else:
+            self.train(objective, images, targets, recipe, seed)
+            if not all(weight.isfinite().all() for weight in objective.parameters()):
+                raise InputError(f"training the {self.title} diverged; lower its lr")
+            self.cache.store(key, objective.state_dict())
+        objective.eval()
+
+    def train(
+        self, objective: Objective, images: Images, targets: Tensor, recipe: Recipe, seed: int
+    ) -> None:
+        """Run the loop itself, with no cache. Nothing in it waits for the device."""
+        device = self.device
+        images, targets = images.resident(device), targets.to(device)
+        # Whole batches only: a last batch of one sample would crash batch normalisation.
+        size = min(recipe.batch_size, len(images))
+        steps = len(images) // size
+        epochs = recipe.epochs or max(_DEFAULT_EPOCHS, math.ceil(_DEFAULT_STEPS / steps))
+        optimizer = _optimizer(objective, recipe, device)
+        objective.train()
+        with progress(f"Training the {self.title}", epochs * steps) as advance, torch.enable_grad():
+            for epoch in range(epochs):
+                with seeded(device, seed, epoch):
+                    rows = torch.randperm(len(images))[: steps * size]
+                    batches = zip(
+                        images.batches(rows, size, device), targets[rows].split(size), strict=True
+                    )
+                    for step, (inputs, wanted) in enumerate(batches, epoch * steps):
+                        optimizer.param_groups[0]["lr"] = _rate(recipe, step, epochs * steps)
+                        augmented = augment(inputs, recipe)
+                        with computing_in(recipe.precision, device):
+                            loss = objective(augmented, wanted)
+                        loss.backward()
+                        optimizer.step()
+                        optimizer.zero_grad()
+                        advance(1)
+
+
+def _optimizer(objective: Objective, recipe: Recipe, device: torch.device) -> torch.optim.Optimizer:
+    weights = [weight for weight in objective.parameters() if weight.requires_grad]
+    decay, fused = recipe.weight_decay, device.type != "meta"
+    if recipe.optimizer == "sgd":
+        return torch.optim.SGD(weights, recipe.lr, recipe.momentum, weight_decay=decay, fused=fused)
+    betas = (recipe.momentum, 0.999)
+    return torch.optim.AdamW(weights, recipe.lr, betas, weight_decay=decay, fused=fused)
+
+
+def _rate(recipe: Recipe, step: int, steps: int) -> float:
+    if recipe.schedule == "constant":
+        return recipe.lr
+    done = (step + 0.5) / steps
+    return recipe.lr * min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP))
+
+
+def augment(inputs: Tensor, recipe: Recipe) -> Tensor:
+    """Shift and mirror each image of a batch on its own, in one gather. Edges are repeated."""
+    if not (recipe.shift or recipe.flip):
+        return inputs
+    count, channels, height, width = inputs.shape
+    device = inputs.device
+    down, right = torch.randint(-recipe.shift, recipe.shift + 1, (2, count, 1), device=device)
+    rows = (torch.arange(height, device=device) + down).clamp(0, height - 1)
+    columns = (torch.arange(width, device=device) + right).clamp(0, width - 1)
+    if recipe.flip:
+        mirrored = torch.randint(2, (count, 1), device=device, dtype=torch.bool)
+        columns = torch.where(mirrored, columns.flip(1), columns)
+    pixels = (rows[:, :, None] * width + columns[:, None, :]).view(count, 1, -1)
+    return inputs.flatten(2).gather(2, pixels.expand(-1, channels, -1)).view_as(inputs)
