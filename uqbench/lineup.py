@@ -1,6 +1,7 @@
 """Turn the scorers that a config names into contestants with labels, members and grids."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
 from math import prod
@@ -11,7 +12,7 @@ from uqbench.errors import InputError
 from uqbench.fields import ANSWERS, INTERNALS
 from uqbench.inference import SAMPLES
 from uqbench.model import Model
-from uqbench.registry import Registry
+from uqbench.registry import BlockedError, Registry
 from uqbench.scorer import Scorer
 from uqbench.settings import ModelChoice
 
@@ -85,11 +86,14 @@ def line_up(config: Config, registry: Registry) -> list[Entry]:
             entries[label] = Entry(label, scorer, members, _candidates(scorer, grid), sampler)
         return entries[label]
 
-    for label in config.scorer:
-        # A misspelt label or option is an error even where this run does not use it.
-        if label not in config.block:
-            resolve(label)
-    return [resolve(label) for label in wanted]
+    # A misspelt label or option is an error even where this run does not use it.
+    resolved = {}
+    for label in (*wanted, *config.scorer):
+        with suppress(BlockedError):
+            resolved[label] = resolve(label)
+    if not wanted.keys() & resolved.keys():
+        raise InputError("every scorer of this run is blocked")
+    return [resolved[label] for label in wanted if label in resolved]
 
 
 def _by_label(specs: Iterable[Any]) -> dict[str, Any]:

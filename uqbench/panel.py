@@ -101,9 +101,10 @@ class Panel:
         if role != scorer.fit_split:
             notes.append(f"fitted on {role} in place of {scorer.fit_split}")
 
-        def batches() -> Iterator[Batch]:
-            for fields, scores in self._batches(role, entry.fields(needs), members, rows):
-                yield self.feed.batch(entry, needs, fields, scores)
+        def batches(only: str | None) -> Iterator[Batch]:
+            shown = needs if only is None else needs & {only}
+            for fields, scores in self._batches(role, entry.fields(shown), members, rows):
+                yield self.feed.batch(entry, shown, fields, scores)
 
         def images() -> Images:
             if "inputs" not in needs:

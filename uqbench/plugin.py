@@ -2,6 +2,7 @@
 
 import copy
 import functools
+from collections.abc import Callable
 from typing import Any, ClassVar, Self, get_origin, get_type_hints
 
 from pydantic import create_model
@@ -41,12 +42,14 @@ class Plugin:
         vars(self).update({key: getattr(checked, key) for key in options})
 
 
-@functools.cache
-def options_of(plugin: type) -> type[Settings]:
-    """Return the schema of a plugin class's options."""
+def _schema(plugin: type) -> type[Settings]:
     fields: dict[str, Any] = {
         key: (hint, getattr(plugin, key))
         for key, hint in get_type_hints(plugin, include_extras=True).items()
         if hasattr(plugin, key) and not key.startswith("_") and get_origin(hint) is not ClassVar
     }
     return create_model(plugin.__name__, __base__=Settings, **fields)
+
+
+options_of: Callable[[type], type[Settings]] = functools.cache(_schema)
+"""Return the schema of a plugin class's options."""

@@ -1,5 +1,6 @@
 """Find the installed plugins. One broken plugin never hides another."""
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from importlib import metadata
@@ -28,6 +29,10 @@ KINDS: dict[type[Plugin], str] = {
 HOOKS = {f"uqbench_{noun}s": kind for kind, noun in KINDS.items()}
 
 
+class BlockedError(InputError):
+    """The user has left this plugin out."""
+
+
 @dataclass(frozen=True)
 class Origin:
     """The distribution, or the local file, that a plugin came from."""
@@ -49,6 +54,7 @@ class Registry:
     def __init__(self, files: Iterable[Path] = (), block: Iterable[str] = ()) -> None:
         self.problems: list[str] = []
         self._block = set(block)
+        self._left_out: set[str] = set()
         self._origins: dict[type[Plugin], Origin] = {}
         self._named: dict[type[Plugin], dict[str, list[type[Plugin]]]] = {k: {} for k in KINDS}
         distributions: dict[object, Origin] = {}
@@ -102,12 +108,17 @@ class Registry:
                 return plugin(**claimed, **options)
         if not isinstance(spec, str | Path):
             raise InputError(f"a {type(spec).__name__} cannot be used as a {KINDS[kind]}")
-        hint = "It is blocked." if spec in self._block else suggest(str(spec), self._named[kind])
+        if spec in self._left_out:
+            raise BlockedError(f"the {KINDS[kind]} {spec!r} is blocked")
+        hint = suggest(str(spec), self._named[kind])
         broken = "".join(f" Note: {problem}." for problem in self.problems)
         raise InputError(f"no {KINDS[kind]} {str(spec)!r} was found. {hint}{broken}")
 
     def _blocked(self, name: str, origin: Origin) -> bool:
-        return bool(self._block & {name, origin.distribution, f"{origin.distribution}:{name}"})
+        blocked = bool(self._block & {name, origin.distribution, f"{origin.distribution}:{name}"})
+        if blocked:
+            self._left_out.add(name)
+        return blocked
 
     def _load(self, entry: str, origin: Origin, load: Callable[[], object]) -> None:
         if self._blocked(entry, origin):
@@ -154,5 +165,8 @@ def _checked(plugin: object, kind: type[Plugin]) -> type[Plugin]:
         raise InputError(f"its hook must return {kind.__name__} classes, but gave {plugin!r}")
     if not isinstance(getattr(plugin, "name", None), str):
         raise InputError(f"{plugin.__name__} has no name")
+    if inspect.isabstract(plugin):
+        missing = ", ".join(sorted(vars(plugin)["__abstractmethods__"]))
+        raise InputError(f"{plugin.__name__} does not implement {missing}")
     options_of(plugin)
     return plugin

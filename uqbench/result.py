@@ -103,7 +103,7 @@ def _write_csv(table: pd.DataFrame, path: Path) -> None:
         """Keep a spreadsheet from running a name as a formula."""
         return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
 
-    text = {name: table[name].map(inert) for name in table.select_dtypes(exclude="number")}
+    text = {str(name): table[name].map(inert) for name in table.select_dtypes(exclude="number")}
     table.assign(**text).rename(columns=inert).to_csv(path, index=False, lineterminator="\n")
 
 

@@ -22,7 +22,8 @@ from uqbench.training import Trainer
 class FitData:
     """The batches to fit on, as often as they are iterated, and the means to train on them."""
 
-    batches: Callable[[], Iterator[Batch]]
+    batches: Callable[[str | None], Iterator[Batch]]
+    """Yields all declared fields, or just the one that is named."""
     select_images: Callable[[], Images]
     size: int
     split: str
@@ -35,7 +36,7 @@ class FitData:
     """Append what a reader of the results should know, such as a fitted constant."""
 
     def __iter__(self) -> Iterator[Batch]:
-        return self.batches()
+        return self.batches(None)
 
     def __len__(self) -> int:
         return self.size
@@ -48,7 +49,7 @@ class FitData:
     def gather(self, name: str) -> Tensor:
         """Return one field for all samples at once."""
         whole, start = None, 0
-        for batch in self:
+        for batch in self.batches(name):
             values = getattr(batch, name)
             if whole is None:
                 whole = torch.empty(

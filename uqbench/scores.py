@@ -18,7 +18,8 @@ class Scores(NamedTuple):
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Scores":
         """Apply `function` to the score, and to the probability if there is one."""
-        return Scores(*(function(values) for values in self if values is not None))
+        probability = self.probability
+        return Scores(function(self.score), None if probability is None else function(probability))
 
     def take(self, rows: Tensor) -> "Scores":
         """Select samples by position."""

@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
 from typing import Any
 
 from torch import nn
@@ -22,11 +21,12 @@ class Dropout(Sampler):
     citation = "Gal and Ghahramani 2016, arXiv:1506.02142"
 
     def layers(self, module: nn.Module) -> list[nn.Module]:
+        dropping = {kind for kind in set(map(type, module.modules())) if _reads_mode(kind)}
         # A layer with buffers of its own, such as batch normalisation, may update them.
         return [
             layer
             for layer in module.modules()
-            if _reads_mode(layer.__class__) and not list(layer.buffers(recurse=False))
+            if type(layer) in dropping and not list(layer.buffers(recurse=False))
         ]
 
     @contextmanager
@@ -41,7 +41,6 @@ class Dropout(Sampler):
                 layer.training = mode
 
 
-@cache
 def _reads_mode(layer: type) -> bool:
     """Tell whether any method of a layer looks at `training`."""
     return any(

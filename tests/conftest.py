@@ -1,0 +1,14 @@
+import socket
+
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch, request):
+    """Give every test its own working folder, cache and data root, and no network."""
+    if not request.node.get_closest_marker("reference"):
+        monkeypatch.setattr(socket, "getaddrinfo", lambda *_: pytest.fail("it used the network"))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("UQBENCH_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("UQBENCH_DATA", str(tmp_path / "data"))
+    monkeypatch.setenv("COLUMNS", "200")

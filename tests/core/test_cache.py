@@ -1,0 +1,168 @@
+import sys
+import threading
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from torch import nn
+
+from support import QUICK, Tiny, Toy, model_of, run, scores
+from uqbench import ArrayImages, Scorer
+from uqbench.cache import Cache
+from uqbench.fingerprints import Fingerprinter
+from uqbench.user_code import import_file
+
+
+def with_pixel(role):
+    split = Toy().splits[role]
+    pixels = split.images.pixels.clone()
+    pixels[3, 0, 2, 2] ^= 128
+    return {"dataset": Toy(**{role: replace(split, images=ArrayImages(pixels))})}
+
+
+def with_label(role):
+    split = Toy().splits[role]
+    labels = split.labels.clone()
+    labels[3] = (labels[3] + 1) % 3
+    return {"dataset": Toy(**{role: replace(split, labels=labels)})}
+
+
+CHANGES = {
+    "train pixel": with_pixel("train"),
+    "probe pixel": with_pixel("probe"),
+    "test pixel": with_pixel("test"),
+    "train label": with_label("train"),
+    "test label": with_label("test"),
+    "normalisation": {"model": Tiny(mean=0.1)},
+    "augmentation": {"training": QUICK | {"flip": True}},
+    "rate": {"training": QUICK | {"lr": 0.01}},
+    "model option": {"model": Tiny(hidden=17)},
+    "feature layer": {"model": Tiny(feature_layer="1")},
+    "passes": {"sampler": {"dropout": {"passes": 5}}},
+    "precision": {"precision": "bfloat16"},
+    "seed": {"seeds": [5]},
+    "meta recipe": {"scorer": {"metaerr": {"model": Tiny(), "training": QUICK | {"epochs": 2}}}},
+}
+
+
+@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+def test_no_change_meets_a_stale_result(change):
+    before, after = run().samples, run(**change).samples
+    assert not after.equals(before)
+    pd.testing.assert_frame_equal(after, run(**change, cache=False).samples)
+
+
+def test_one_changed_weight_is_noticed(tmp_path):
+    weights = Tiny().build((1, 8, 8), 3).state_dict()
+    found = []
+    for _ in range(2):
+        torch.save(weights, tmp_path / "tiny.pt")
+        found.append(scores(run(weights="tiny.pt", scorers=["energy"]), "energy"))
+        weights["5.bias"][0] += 1
+    assert (found[1] > found[0]).all()
+
+
+SOURCE = """
+import torch
+import helper
+SCALE = 1
+
+def shift(x):
+    return x + 0
+
+class Net(torch.nn.Linear):
+    offset = 0
+
+    @property
+    def power(self):
+        return 1
+
+    @staticmethod
+    def bend(x):
+        return x.abs()
+
+    @torch.autocast("cpu", enabled=False)
+    def forward(self, x):
+        x = shift(helper.twist(self.bend(x.flatten(1)))) ** self.power
+        return super().forward(x) * SCALE + self.offset
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("SCALE = 1", "SCALE = 2"),
+        ("x + 0", "x + 1"),
+        ("offset = 0", "offset = 1"),
+        ("return 1", "return 2"),
+        ("x.abs()", "x.cos()"),
+        ("flatten(1)", "flatten(1).flip(1)"),
+        ("x * 1", "x * 2"),
+    ],
+)
+def test_changed_model_code_is_noticed(old, new, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def energy(edit):
+        monkeypatch.delitem(sys.modules, "helper", raising=False)
+        (tmp_path / "helper.py").write_text(edit("def twist(x):\n    return x * 1\n"))
+        (tmp_path / "net.py").write_text(edit(SOURCE))
+        net = import_file(tmp_path / "net.py").Net
+        result = run(model=model_of(lambda outputs: net(64, outputs)), scorers=["energy"])
+        return scores(result, "energy"), len(list(tmp_path.glob("cache/*")))
+
+    (first, stored), (_, stored_again) = energy(str), energy(str)
+    assert stored == stored_again > 0
+    assert not np.allclose(first, energy(lambda text: text.replace(old, new))[0])
+
+
+def test_changed_scorer_code_is_noticed():
+    for constant in (1.0, 2.0):
+        body = {"name": "mine", "score": lambda _, batch, c=constant: torch.full((len(batch),), c)}
+        assert set(scores(run(scorers=[type("Mine", (Scorer,), body)]), "mine")) == {constant}
+
+
+def test_what_cannot_be_fingerprinted_is_not_cached(tmp_path):
+    def make(outputs):
+        module = nn.Sequential(nn.Flatten(), nn.Linear(64, outputs))
+        module.lock = threading.Lock()
+        return module
+
+    assert not run(model=model_of(make), scorers=["sr"]).failures
+    assert not list(tmp_path.glob("cache/*"))
+
+
+def test_different_values_have_different_fingerprints():
+    values = [1, 1.0, True, "1", b"1", [1], (1,), [[1]], [1, 1], {1}, {1: 1}, None, [], [[], []]]
+    values += [torch.ones(2), torch.ones(2, 1), torch.ones(2).int(), np.ones(2), torch.relu]
+    values += [torch.tanh, nn.Dropout(0.1), nn.Dropout(0.2), nn.functional.relu, np.exp, np.log]
+    prints = [Fingerprinter()(value) for value in values]
+    assert None not in prints
+    assert len(set(prints)) == len(values)
+
+
+def test_a_damaged_entry_is_computed_again(tmp_path):
+    before = run().samples
+    for entry in (tmp_path / "cache").iterdir():
+        entry.write_bytes(entry.read_bytes()[:-9])
+    pd.testing.assert_frame_equal(run().samples, before)
+
+
+def test_an_interrupted_write_leaves_nothing(tmp_path, monkeypatch):
+    def interrupted(path, entry):
+        path.write_bytes(b"half")
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("uqbench.cache.write_state", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        Cache(tmp_path / "cache").store("key", {"a": torch.ones(1)})
+    assert not list((tmp_path / "cache").iterdir())
+
+
+def test_a_cache_that_cannot_be_written_does_not_stop_the_run(tmp_path, caplog):
+    (tmp_path / "cache").write_text("a file in the way")
+    assert not run(scorers=["sr"]).failures
+    assert "cache cannot be written" in caplog.text

@@ -1,0 +1,56 @@
+"""Device mistakes, found without a GPU."""
+
+import pandas as pd
+import pytest
+import torch
+
+from support import EIGHT, QUICK, run
+from uqbench import Scorer
+from uqbench.mock_device import MockDevice
+
+
+@pytest.fixture
+def on_mock_device(monkeypatch):
+    def run_there(**settings):
+        with monkeypatch.context() as patch, MockDevice() as mock:
+            patch.setattr("uqbench.plan.find_device", lambda name: mock.device)
+            return run(**settings)
+
+    return run_there
+
+
+def test_a_whole_run_keeps_its_tensors_on_the_device(on_mock_device):
+    settings = {
+        "model": {"name": "small-cnn", "width": 4, "size": 10},
+        "training": QUICK | {"flip": True, "shift": 1},
+        "scorers": [*EIGHT, "tuned"],
+        "scorer": {
+            "metaerr": {"training": QUICK},
+            "tuned": {"use": "ddu", "grid": {"ridge": [0.1, 1]}},
+        },
+    }
+    expected = run(**settings, cache=False).samples
+    for _cold_then_warm in range(2):
+        result = on_mock_device(**settings)
+        assert not result.failures
+        assert not result.skipped
+        pd.testing.assert_frame_equal(result.samples, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda logits: logits @ torch.ones(3), "mixes tensors"),
+        (lambda logits: torch.ones(3)[logits.argmax(1)], "mixes tensors"),
+        (lambda logits: logits.numpy().max(1), "through .cpu()"),
+    ],
+)
+def test_the_mock_device_catches_what_a_gpu_would(on_mock_device, mistake, message):
+    class Careless(Scorer):
+        name, needs = "careless", frozenset({"logits"})
+
+        def score(self, batch):
+            return mistake(batch.logits)
+
+    assert not run(scorers=[Careless]).failures
+    assert message in on_mock_device(scorers=[Careless]).failures[0]

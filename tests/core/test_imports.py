@@ -1,0 +1,57 @@
+"""The core and the plugins meet only at the public API."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import uqbench
+import uqbench_plugins
+from uqbench.registry import KINDS, Registry
+
+
+def nodes(package):
+    for path in Path(package.__file__).parent.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            yield path, node
+
+
+def imports(package):
+    for path, node in nodes(package):
+        if isinstance(node, ast.Import):
+            yield from ((path, alias.name) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = "." * node.level + (node.module or "")
+            yield from ((path, f"{module}.{alias.name}") for alias in node.names)
+
+
+def test_the_core_imports_no_plugin():
+    assert not [found for found in imports(uqbench) if "uqbench_plugins" in found[1]]
+
+
+def test_the_core_names_no_plugin():
+    registry = Registry()
+    names = {name for kind in KINDS for name in registry.names(kind)}
+    # The default preset shares its name with its dataset.
+    named = {n.value for _, n in nodes(uqbench) if isinstance(n, ast.Constant)} & names
+    assert named <= {"digits"}
+
+
+def test_plugins_import_only_the_public_api_and_their_own_helpers():
+    public = {f"uqbench.{name}" for name in uqbench.__all__}
+    for path, name in imports(uqbench_plugins):
+        if name.startswith(("uqbench", ".")):
+            assert name in public or name.startswith("._"), path
+
+
+@pytest.mark.parametrize("module", ["uqbench", "uqbench.cli"])
+def test_importing_is_light(module):
+    check = f"import sys, {module}; assert not {{'torch', 'pandas', 'numpy'}} & set(sys.modules)"
+    assert subprocess.run([sys.executable, "-c", check], check=False).returncode == 0
+
+
+def test_no_submodule_hides_a_public_name():
+    submodules = {path.stem for path in Path(uqbench.__file__).parent.iterdir()}
+    assert not submodules & set(uqbench.__all__)

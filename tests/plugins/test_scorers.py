@@ -1,0 +1,188 @@
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from scipy import special, stats
+
+from support import QUICK, Tiny, Toy, blobs, fit, metric, run, scores, value
+from uqbench import ArrayImages, Batch, Model, Registry, Rule, Scorer, Scores
+from uqbench.fields import Fields
+from uqbench.tensor_files import read_state
+from uqbench_plugins.scorers.bald import Bald
+from uqbench_plugins.scorers.ddu import Ddu
+from uqbench_plugins.scorers.energy import Energy
+from uqbench_plugins.scorers.mc_dropout import McDropout
+from uqbench_plugins.scorers.metaerr import MetaErr
+from uqbench_plugins.scorers.metaerr_sr import MetaErrSr
+from uqbench_plugins.scorers.sr import SoftmaxResponse
+from uqbench_plugins.tasks.classification import Classification
+
+
+def softmax_response(**given):
+    fields = Fields(given, Classification.rules, torch.device("cpu"))
+    batch = Batch(len(fields), SoftmaxResponse.needs, fields.__getitem__)
+    return SoftmaxResponse().score(batch), fields["loss"]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_softmax_response_does_not_saturate(dtype):
+    logits = torch.tensor([[30, 0], [20, 0]], dtype=dtype)
+    found, loss = softmax_response(logits=logits, labels=torch.tensor([0, 1]))
+    assert metric("failure_auroc", score=found.score, loss=loss) == 1
+
+
+def test_calibration_is_of_the_top_label_with_two_classes():
+    probs = torch.tensor([[0.75, 0.25], [0.25, 0.75]])
+    found, loss = softmax_response(probs=probs, labels=torch.tensor([0, 0]))
+    assert metric("ece", probability=found.probability, loss=loss) == pytest.approx(0.25)
+
+
+def test_scorers_of_logits_and_samples_match_scipy():
+    samples = np.random.default_rng(0).normal(0, 3, (20, 7, 5)).astype(np.float32)
+    logits, probs = samples[:, 0], special.softmax(samples.astype(float), -1)
+    predictions = logits.argmax(1)
+    batch = Batch.of(
+        logits=torch.tensor(logits),
+        samples=torch.tensor(samples),
+        predictions=torch.tensor(predictions),
+    )
+    sr, _ = softmax_response(logits=torch.tensor(logits), labels=torch.zeros(20))
+    information = stats.entropy(probs.mean(1), axis=-1) - stats.entropy(probs, axis=-1).mean(1)
+    close = np.testing.assert_allclose
+    close(sr.probability, probs[:, 0].max(1))
+    close(Energy(temperature=2).score(batch), 2 * special.logsumexp(logits / 2, 1), rtol=1e-5)
+    close(McDropout().score(batch).probability, probs.mean(1)[np.arange(20), predictions])
+    close(Bald().score(batch), -information)
+
+
+def test_energy_is_higher_for_the_confident_input():
+    inside, outside = Energy().score(Batch.of(logits=torch.tensor([[10.0, 0], [0, 0]])))
+    assert inside > outside
+
+
+def test_mutual_information_of_certain_passes():
+    samples = torch.tensor([[[1.0, 0], [0, 1]], [[1, 0], [1, 0]]]).log()
+    assert Bald().score(Batch.of(samples=samples)).tolist() == pytest.approx([-math.log(2), 0])
+
+
+def test_ddu_counts_the_class_prior():
+    def unit_gaussian(mean, count):
+        values = torch.linspace(-1, 1, count)
+        return mean + values / values.std()
+
+    features = torch.cat([unit_gaussian(1, 900), unit_gaussian(-1, 100)])[:, None]
+    fit(ddu := Ddu(), features=features, labels=torch.tensor([0] * 900 + [1] * 100))
+    found = ddu.score(Batch.of(features=torch.tensor([[1.0], [-1.0]])))
+    assert found.tolist() == pytest.approx([-1.009, -2.425], abs=1e-3)
+
+
+def test_ddu_with_too_few_samples_is_finite_and_records_its_regulariser():
+    generator = torch.Generator().manual_seed(0)
+    labels = torch.tensor([0, 0, 0, 1, 1, 1, 3])
+    notes = fit(ddu := Ddu(), features=torch.randn(7, 512, generator=generator), labels=labels)
+    assert ddu.score(Batch.of(features=torch.randn(9, 512, generator=generator))).isfinite().all()
+    assert notes == [f"regulariser {ddu.state_dict()['jitter']:.3g}"]
+
+
+@pytest.mark.parametrize("per_class", [4, 10, 11, 60])
+def test_ddu_matches_scipy_at_any_rank(per_class):
+    rng = np.random.default_rng(per_class)
+    features = (rng.normal(size=(3 * per_class, 10)) @ rng.normal(size=(10, 10))).astype("f4")
+    labels, queries = np.arange(3 * per_class) % 3, features[:6] + np.float32(0.1)
+    fit(ddu := Ddu(), features=torch.tensor(features), labels=torch.tensor(labels))
+    ridge = ddu.state_dict()["jitter"] * np.eye(10)
+    groups = [features[labels == label].astype(float) for label in range(3)]
+    each = [
+        stats.multivariate_normal(g.mean(0), np.cov(g.T) + ridge).logpdf(queries) for g in groups
+    ]
+    found = ddu.score(Batch.of(features=torch.tensor(queries)))
+    np.testing.assert_allclose(found, special.logsumexp(each, 0) - np.log(3), atol=5e-3)
+
+
+def test_ddu_says_so_when_it_is_fitted_on_probe(tmp_path):
+    torch.save(Tiny().build((1, 8, 8), 3).state_dict(), tmp_path / "tiny.pt")
+    result = run(dataset=Toy(train=None), weights="tiny.pt", scorers=["ddu"])
+    assert "fitted on probe in place of train" in result.leaderboard["note"].item()
+
+
+def test_metaerr_sr_is_the_mean_of_the_probabilities():
+    result = run(scorers=["sr", "metaerr", "metaerr-sr"]).samples
+    mean = (result["probability:sr"] + result["probability:metaerr"]) / 2
+    np.testing.assert_allclose(result["probability:metaerr-sr"], mean)
+
+
+def test_metaerr_sr_keeps_the_order_where_the_mean_rounds_to_one():
+    odds = torch.tensor([50.0, 60.0, math.inf], dtype=torch.float64)
+    batch = Batch.of(size=odds, members={"metaerr": Scores(odds.clamp(max=70)), "sr": Scores(odds)})
+    assert (MetaErrSr().score(batch).score.diff() > 0).all()
+
+
+def marked(count, seed):
+    """Half of the images carry a bright corner and a wrong label."""
+    split = blobs(count, seed, prefix=str(seed))
+    pixels, labels = split.images.pixels.clone(), split.labels.clone()
+    pixels[::2, :, :2, :2] = 255
+    labels[::2] = (labels[::2] + 1) % 3
+    return replace(split, images=ArrayImages(pixels), labels=labels)
+
+
+def test_metaerr_learns_errors_that_show_in_the_image():
+    data = Toy(train=blobs(400), probe=marked(300, 1), test=marked(200, 2))
+    result = run(dataset=data, scorers=["metaerr", "sr"], scorer={})
+    # Knowing the mark perfectly is worth about 0.8, since the model also errs without it.
+    assert value(result, "failure_auroc", "metaerr") > 0.68
+    assert value(result, "failure_auroc", "sr") < 0.62
+
+
+@pytest.mark.parametrize(("offset", "reason"), [(0, "no error"), (1, "only errors")])
+def test_metaerr_is_skipped_with_nothing_to_learn(offset, reason):
+    probe = Toy().splits["test"]
+    predicted = run(scorers=["sr"]).samples.query("split == 'test'")["predictions"].to_numpy()
+    data = Toy(probe=replace(probe, labels=(torch.tensor(predicted) + offset) % 3))
+    result = run(dataset=data, scorers=["metaerr", "metaerr-sr", "sr"])
+    assert reason in result.skipped["metaerr"]
+    assert reason in result.skipped["metaerr-sr"]
+    assert not result.failures
+    assert result.results.query("scorer == 'metaerr'")["value"].isna().all()
+
+
+def test_metaerr_regresses_a_continuous_loss():
+    class Graded(Classification):
+        name, loss_kind = "graded", "bounded"
+        rules = (
+            Rule("loss", ("probs", "labels"), lambda p, y: 1 - p[torch.arange(len(y)), y]),
+            *Classification.rules,
+        )
+
+    data = Toy(train=blobs(400), probe=marked(300, 1), test=marked(200, 2))
+    result = run(dataset=data, task=Graded(), scorers=["metaerr", "random"])
+    assert value(result, "eaurc", "metaerr") < 0.7 * value(result, "eaurc", "random")
+    assert "failure_auroc" not in result.leaderboard
+
+
+@pytest.mark.parametrize("name", ["ddu", "metaerr"])
+def test_a_saved_state_scores_the_same(name, tmp_path):
+    seen = []
+
+    class Witness(Scorer):
+        needs = frozenset({"inputs", "features"})
+        name = "witness"
+
+        def score(self, batch):
+            seen.append(Batch.of(inputs=batch.inputs, features=batch.features))
+            return torch.zeros(len(batch))
+
+    options = {"metaerr": {"training": QUICK}}
+    result = run(scorers=[name, Witness], scorer=options, batch_size=100, out="out")
+    restored = Registry().create(Scorer, name)
+    restored.load_state_dict(read_state(tmp_path / f"out/samples/seed-0/{name}.safetensors"))
+    with torch.no_grad():
+        found = restored.score(seen[-1])
+    np.testing.assert_array_equal(getattr(found, "score", found), scores(result, name))
+
+
+def test_the_meta_model_is_any_model_plugin():
+    scorer = MetaErr(model={"name": "small-cnn", "width": 4})
+    assert Registry().create(Model, scorer.model).width == 4

@@ -1,0 +1,123 @@
+"""Small data, models and shortcuts that the tests share."""
+
+from collections import Counter
+
+import numpy as np
+import torch
+from torch import nn
+from typer.testing import CliRunner
+
+import uqbench
+from uqbench import ArrayImages, Batch, Data, Dataset, FitData, Model, Outcomes, Split, numbered
+from uqbench.cli import app
+
+EIGHT = ["random", "sr", "energy", "mc-dropout", "bald", "ddu", "metaerr", "metaerr-sr"]
+QUICK = {"epochs": 3, "batch_size": 32, "lr": 0.02, "precision": "float32"}
+
+
+def blobs(count, seed=0, classes=3, side=8, channels=1, prefix="sample"):
+    """Noisy copies of one pattern per class, hard enough for a model to make errors."""
+    patterns = np.random.default_rng(99).uniform(-1, 1, (classes, channels, side, side))
+    rng = np.random.default_rng(seed)
+    labels = rng.integers(classes, size=count)
+    pixels = 128 + 14 * patterns[labels] + rng.normal(0, 40, (count, channels, side, side))
+    images = ArrayImages(torch.from_numpy(pixels.clip(0, 255).astype(np.uint8)))
+    return Split(numbered(prefix, count), torch.from_numpy(labels), images)
+
+
+class Toy(Dataset):
+    name = "toy"
+
+    def __init__(self, **splits):
+        sizes = {"train": 128, "probe": 96, "calibration": 20, "test": 100}
+        usual = {role: blobs(n, seed, prefix=role) for seed, (role, n) in enumerate(sizes.items())}
+        self.splits = {role: split for role, split in (usual | splits).items() if split is not None}
+
+    def load(self, root):
+        return Data(self.splits, classes=["a", "b", "c"])
+
+
+class Tiny(Model):
+    name = "tiny"
+    hidden: int = 16
+
+    def usual_preprocessing(self, shape):
+        return {"mean": 0.5, "std": 0.25}
+
+    def build(self, shape, outputs):
+        return nn.Sequential(
+            nn.Flatten(),
+            nn.Linear(np.prod(shape), self.hidden),
+            nn.BatchNorm1d(self.hidden),
+            nn.ReLU(),
+            nn.Dropout(0.3),
+            nn.Linear(self.hidden, outputs),
+        )
+
+
+def model_of(make):
+    """A model plugin around a function from the number of outputs to a module."""
+    return type("Made", (Tiny,), {"build": lambda self, shape, outputs: make(outputs)})()
+
+
+def run(*overrides, **settings):
+    """A whole run that takes a fraction of a second."""
+    usual = {
+        "dataset": Toy(),
+        "model": Tiny(),
+        "training": QUICK,
+        "device": "cpu",
+        "batch_size": 64,
+        "scorer": {"metaerr": {"model": Tiny(), "training": QUICK}},
+    }
+    return uqbench.run(None, *overrides, **usual | settings)
+
+
+def value(result, metric, scorer=""):
+    rows = result.results.query("metric == @metric and scorer == @scorer and split == 'test'")
+    return rows["value"].item()
+
+
+def scores(result, scorer):
+    return result.samples.query("split == 'test'")[f"score:{scorer}"].to_numpy()
+
+
+def cli(*arguments):
+    return CliRunner().invoke(app, [str(a) for a in arguments], catch_exceptions=False)
+
+
+def metric(name, bins=10, **columns):
+    columns = {key: np.asarray(column, dtype=float) for key, column in columns.items()}
+    return uqbench.Registry().create(uqbench.Metric, name).compute(Outcomes(bins=bins, **columns))
+
+
+def fit(scorer, **fields):
+    """Fit a scorer on one hand-made batch, and return its notes."""
+    size = len(Batch.of(**fields))
+    data = FitData(
+        lambda only: iter([Batch.of(**fields)]), None, size, "train", "binary", 0, None, None
+    )
+    scorer.fit(data)
+    return data.notes
+
+
+class Traffic:
+    """Counts, from outside the modules, the images that enter the layers that match."""
+
+    def __init__(self, matches):
+        self.matches = matches
+        self.images = Counter()
+        self.batches = []
+
+    def __enter__(self):
+        self.hook = nn.modules.module.register_module_forward_pre_hook(self._count)
+        return self
+
+    def __exit__(self, *_):
+        self.hook.remove()
+
+    def _count(self, module, arguments):
+        if self.matches(module):
+            self.images["training" if module.training else "inference"] += len(arguments[0])
+            if not module.training:
+                self.batches.append(len(arguments[0]))
