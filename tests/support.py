@@ -4,6 +4,7 @@ from collections import Counter
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import nn
 from typer.testing import CliRunner
 
@@ -121,3 +122,28 @@ class Traffic:
             self.images["training" if module.training else "inference"] += len(arguments[0])
             if not module.training:
                 self.batches.append(len(arguments[0]))
+
+
+def write_folders(root, classes=("a", "b", "c"), **counts):
+    """Write blobs as class folders under each split's name, and return the splits."""
+    splits = {}
+    for seed, (role, count) in enumerate(counts.items()):
+        split = splits[role] = blobs(count, seed, len(classes))
+        for row, (pixels, label) in enumerate(zip(split.images.pixels, split.labels, strict=True)):
+            path = root / role / classes[label] / f"{role}{row}.png"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(pixels[0].numpy()).save(path)
+    return splits
+
+
+def matched_filter(classes=3):
+    """A ready classifier of blobs, which needs no training."""
+    clean = blobs(3000, 50, classes)
+    images = clean.images.pixels.flatten(1) / 255
+    means = torch.stack([images[clean.labels == label].mean(0) for label in range(classes)])
+    head = nn.Linear(64, classes)
+    head.load_state_dict({"weight": 40 * means, "bias": -20 * means.square().sum(1)})
+    return nn.Sequential(nn.Flatten(), nn.Dropout(0.1), head)
+
+
+WHOLE_TEST = {"probe": 0, "calibration": 0}

@@ -4,22 +4,28 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from uqbench.config import load_config
-from uqbench.data import Dataset
+from uqbench.config import Config, load_config
+from uqbench.data import ROLES, Dataset
 from uqbench.errors import InputError
+from uqbench.matching import ID_NAMES
 from uqbench.pipeline import run_pipeline
 from uqbench.plan import Plan, make_plan
 from uqbench.progress import showing_progress
 from uqbench.result import Result, check_out
+from uqbench.saved import join_predictions, read_predictions, title_of
+from uqbench.settings import suggest
 from uqbench.splits import assign_roles
+from uqbench.table import plain_name
 
 DEFAULT_PRESET = "digits"
+_ONLY_FOR_RUN = ("dataset", "model", "training", "splits", "split_seed")
 
 
 def run(
     config: str | Path | None = None,
     *overrides: Mapping[str, Any],
     weights: str | Path | None = None,
+    class_map: object = None,
     out: str | Path | None = None,
     overwrite: bool = False,
     progress: bool = True,
@@ -27,26 +33,79 @@ def run(
 ) -> Result:
     """Run the benchmark of a preset or a TOML file, and write it to `out` if that is given.
 
-    With neither a config nor a dataset, the preset is `digits`.
-    Every key of a config file is a keyword, such as `dataset`, `model`, `scorers` or `seeds`.
-    `overrides` are tables of further settings, applied in order after the keywords.
+    With neither a config nor a dataset, the preset is `digits`. Every key of a config file is a
+    keyword, such as `dataset`, `model`, `predictions`, `scorers` or `seeds`. `overrides` are
+    tables of further settings, applied in order after the keywords.
     """
     if config is None and all(t.get("dataset") is None for t in (settings, *overrides)):
         config = DEFAULT_PRESET
-    checkpoint = {"model": {"weights": weights}} if weights else {}
-    plan = make_plan(load_config(config, settings, checkpoint, *overrides))
+    if settings.get("predictions") is not None and (weights or settings.get("model") is not None):
+        raise InputError("give either a model or its predictions, not both")
+    shortcuts = {
+        "model": weights and {"weights": weights},
+        "task": None if class_map is None else {"class_map": class_map},
+    }
+    plan = make_plan(load_config(config, settings, shortcuts, *overrides))
     return _carry_out(lambda: _run(plan), plan, out, overwrite=overwrite, progress=progress)
 
 
+def evaluate(
+    source: object = None,
+    *overrides: Mapping[str, Any],
+    probe: object = None,
+    calibration: object = None,
+    out: str | Path | None = None,
+    overwrite: bool = False,
+    progress: bool = True,
+    **keywords: Any,
+) -> Result:
+    """Rank scorers on saved predictions; by default every installed one that they support.
+
+    `source`, `probe` and `calibration` are each a file, a DataFrame or a dict of arrays. In place
+    of `source`, pass the columns as keywords: `labels` with `logits`, `probs`, or `predictions`
+    and `confidence`. Other keywords are config keys, such as `scorers` or `score_columns`.
+    """
+    keys = Config.model_fields.keys() - {"predictions"}
+    arrays = {k: v for k, v in keywords.items() if k not in keys and hasattr(v, "__len__")}
+    settings = {k: v for k, v in keywords.items() if k not in arrays}
+    if (source is None) == (not arrays):
+        unknown = f" These keywords are no settings: {', '.join(arrays)}" if arrays else ""
+        raise InputError(
+            f"give either a file or table, or arrays such as logits and labels.{unknown}"
+        )
+    if misplaced := [key for key in _ONLY_FOR_RUN if any(key in t for t in (settings, *overrides))]:
+        raise InputError(f"{misplaced[0]} is a setting of run, not of evaluate")
+    test = arrays or source
+    plan = make_plan(load_config(None, {"scorers": [], "predictions": test}, settings, *overrides))
+    usable = {*plan.task.column_names(), *ID_NAMES, *map(plain_name, plan.config.score_columns)}
+    for key in arrays:
+        if plain_name(key) not in usable:
+            raise InputError(
+                f"{key} is neither a known column nor a setting. {suggest(key, keys | usable)}"
+            )
+    given = {"probe": probe, "calibration": calibration, "test": test}
+
+    def work() -> Result:
+        sources = {role: given[role] for role in ROLES if given.get(role) is not None}
+        data = read_predictions(sources, plan.task, plan.config.score_columns)
+        return run_pipeline(plan, data, title_of(test), "saved")
+
+    return _carry_out(work, plan, out, overwrite=overwrite, progress=progress)
+
+
 def _run(plan: Plan) -> Result:
-    config = plan.config
+    config, model = plan.config, plan.model
     if config.dataset is None:
         raise InputError("the config names no dataset")
     dataset = plan.registry.create(Dataset, config.dataset)
-    data = dataset.load(config.data_root)
+    data = plan.task.prepare(dataset.load(config.data_root), model)
+    if model is None:
+        data = join_predictions(data, config.predictions, plan.task, config.score_columns)
     data = assign_roles(data, config.splits, config.split_seed, supplied=plan.supplied)
-    assert plan.model
-    return run_pipeline(plan, data, dataset.title, plan.model.title)
+    title = model.title if model else title_of(config.predictions)
+    if model and model.weights:
+        title += f" ({model.weights.name})"
+    return run_pipeline(plan, data, dataset.title, title)
 
 
 def _carry_out(
@@ -58,7 +117,7 @@ def _carry_out(
     progress: bool,
 ) -> Result:
     if out is not None:
-        tables = [f"{metric.table}.csv" for metric in plan.metrics]
+        tables = [f"{metric.table}.csv" for metric in plan.metrics if metric.table]
         check_out(Path(out).expanduser(), tables, overwrite=overwrite)
     with showing_progress(enabled=progress):
         result = work()

@@ -1,6 +1,7 @@
 """The `uqbench` command. Heavy imports wait inside the commands, so that `--help` is quick."""
 
 import logging
+import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,6 +24,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+plugin_app = typer.Typer(help="Start and check a scorer of your own.", no_args_is_help=True)
+app.add_typer(plugin_app, name="plugin")
 
 
 def _option(flag: str, metavar: str, text: str) -> Any:
@@ -38,6 +41,9 @@ Bins = Annotated[int | None, _option("--bins", "N", "Bins of the calibration met
 Device = Annotated[str | None, _option("--device", "NAME", "auto, cpu, cuda, cuda:N or mps.")]
 Assignments = Annotated[
     Names, _option("--set", "KEY=VALUE", "Set any config key, such as scorer.ddu.ridge=0.01.")
+]
+Columns = Annotated[
+    Names, _option("--score-column", "NAME", "Rank by this column too; -NAME if lower is better.")
 ]
 Files = Annotated[list[Path] | None, _option("--plugin", "FILE.py", "Load a local plugin file.")]
 Blocked = Annotated[Names, _option("--block", "NAME", "Leave out a plugin or a distribution.")]
@@ -57,6 +63,13 @@ def run(
     weights: Annotated[
         Path | None, _option("--weights", "FILE", "Load these; never train.")
     ] = None,
+    class_map: Annotated[
+        str | None, _option("--class-map", "FILE", "Ties folder names to the model's outputs.")
+    ] = None,
+    predictions: Annotated[
+        Path | None, _option("--predictions", "FILE", "A black box's labels, in place of a model.")
+    ] = None,
+    score_columns: Columns = None,
     scorers: Scorers = None,
     add_scorers: Added = None,
     metrics: Metrics = None,
@@ -80,6 +93,35 @@ def run(
     _benchmark(api.run, source, Path(dataset or source or api.DEFAULT_PRESET).stem, flags)
 
 
+@app.command()
+def evaluate(
+    file: Annotated[Path, typer.Argument(metavar="FILE")],
+    *,
+    probe: Annotated[Path | None, _option("--probe", "FILE", "Held-out rows to fit on.")] = None,
+    calibration: Annotated[
+        Path | None, _option("--calibration", "FILE", "Held-out rows to set a threshold on.")
+    ] = None,
+    score_columns: Columns = None,
+    scorers: Scorers = None,
+    add_scorers: Added = None,
+    metrics: Metrics = None,
+    seeds: Seeds = None,
+    bins: Bins = None,
+    device: Device = None,
+    assignments: Assignments = None,
+    plugins: Files = None,
+    block: Blocked = None,
+    out: Out = None,
+    overwrite: Overwrite = False,
+    verbose: Verbose = False,
+) -> None:
+    """Rank the scorers on saved predictions: .csv, .tsv, .parquet, .npz, .safetensors or .pt."""
+    flags = dict(locals())
+    from uqbench import api
+
+    _benchmark(api.evaluate, flags.pop("file"), file.stem, flags)
+
+
 @app.command("list")
 def list_plugins(plugins: Files = None, block: Blocked = None) -> None:
     """Show the installed plugins with their needs and options, and any that failed to load."""
@@ -90,6 +132,35 @@ def list_plugins(plugins: Files = None, block: Blocked = None) -> None:
 
     with _reporting(verbose=False):
         show_plugins(Registry(plugins or (), block or ()), Console())
+
+
+@plugin_app.command()
+def new(
+    name: str, out: Annotated[Path | None, _option("--out", "DIR", "By default ./NAME.")] = None
+) -> None:
+    """Write an installable package with a scorer, a test and a tox.ini."""
+    from uqbench.scaffold import new_plugin
+
+    with _reporting(verbose=False):
+        folder = new_plugin(name, out)
+    typer.echo(f"Wrote {folder}. Next:\n  pip install -e {shlex.quote(str(folder.absolute()))}")
+    typer.echo(f"  uqbench plugin check {name}\n  uqbench run --add-scorer {name}")
+
+
+@plugin_app.command()
+def check(
+    name: str, assignments: Assignments = None, plugins: Files = None, block: Blocked = None
+) -> None:
+    """Check that a scorer, by name or as file.py:Class, keeps the contract."""
+    from uqbench.config import parse_assignment
+    from uqbench.conformance import examine
+
+    with _reporting(verbose=False):
+        overrides = map(parse_assignment, assignments or ())
+        findings = examine(name, {"plugins": plugins, "block": block}, *overrides)
+    for finding in findings:
+        typer.echo(f"{finding.status:8} {finding.check:12} {finding.detail}")
+    raise typer.Exit(1 if any(finding.status == "failed" for finding in findings) else 0)
 
 
 def _benchmark(

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 import platformdirs
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt
 
-from uqbench.data import ROLES
+from uqbench.data import ROLES, UNSPLIT
 from uqbench.errors import InputError, explain
 from uqbench.recipe import Recipe
 from uqbench.settings import Choice, Settings, suggest, validate
@@ -43,6 +43,7 @@ class Config(Settings):
 
     scorers: Annotated[list[Any], _ONE_OR_MORE] = []
     add_scorers: Annotated[list[Any], _ONE_OR_MORE] = []
+    score_columns: Annotated[list[str], _ONE_OR_MORE, _ONCE_EACH] = []
     scorer: OptionsByName = {}
     default_sampler: str
     sampler: OptionsByName = {}
@@ -82,7 +83,9 @@ def merge(base: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, Any
     base, override = dict(base), dict(override)
     for key in _CHOICES & override.keys():
         table = override[key]
-        if not isinstance(table, Mapping) or any(role in table for role in ROLES):
+        if not isinstance(table, Mapping) or any(
+            role in table for role in (*ROLES, UNSPLIT, "val")
+        ):
             table = override[key] = {"name": table}
         old = base.get(key, {}).get("name")
         new = table.get("name", old)

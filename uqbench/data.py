@@ -69,6 +69,8 @@ class Data:
     """The name of each label."""
     labels_are_outputs: bool = True
     """False if the labels only number some names, in an order a supplied model may not share."""
+    class_map: Mapping[str, int] | None = None
+    """The label of each name in the source, if they were renumbered for a model."""
     notes: Sequence[str] = ()
 
 

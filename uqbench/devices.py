@@ -34,7 +34,7 @@ def hardware(device: torch.device) -> dict[str, Any]:
 def has_fast_bfloat16(device: torch.device) -> bool:
     """Tell whether the hardware computes in bfloat16. Emulating it is slower than float32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()  # noqa: SLF001
 
 

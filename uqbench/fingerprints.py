@@ -61,7 +61,7 @@ class _Walk:
         elif isinstance(value, torch.Tensor):
             self._emit(value.dtype, value.shape, value.requires_grad)
             self._hash.update(
-                value.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy()
+                value.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy().data
             )
         elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
             self._emit(value.dtype, value.shape)

@@ -1,7 +1,6 @@
 """One dataset, one model and one seed, from the base model to the scored samples."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 from uqbench.cache import Cache
@@ -9,7 +8,7 @@ from uqbench.data import Data
 from uqbench.devices import hardware
 from uqbench.errors import explain
 from uqbench.inference import Inference
-from uqbench.model import Model, Training
+from uqbench.model import Training
 from uqbench.outputs import Source
 from uqbench.panel import Panel
 from uqbench.plan import Plan
@@ -35,30 +34,31 @@ class Job:
     problems: list[str]
 
 
-def run_job(
+def make_source(
     plan: Plan, data: Data, preprocessing: Preprocessing | None, seed: int, cache: Cache
-) -> Job:
-    """Fit the base model, fit the scorers, and score every split that is not for fitting."""
+) -> Source:
+    """Fit or load the base model, if there is one, and make it ready to run."""
     config, device = plan.config, plan.device
-    find_model = partial(plan.registry.create, Model)
     batch_size = config.batch_size or _batch_size(data, preprocessing, on_cpu=device.type == "cpu")
-    inference = weights = fingerprint = None
+    inference = fingerprint = None
     if plan.model is not None and preprocessing is not None:
         train = replace(data, splits={k: v for k, v in data.splits.items() if k == "train"})
         trainer = Trainer(device, cache, f"base model, seed {seed}")
         with seeded(device, "supplied" if plan.model.supplied else seed, "base model"):
             network = plan.model.fit(
-                Training(train, plan.task, config.training, preprocessing, trainer, find_model)
+                Training(train, plan.task, config.training, preprocessing, trainer, plan.find_model)
             )
         inference = Inference(network, plan.task, plan.samplers, device, config.precision)
-        weights = cache.fingerprint(network.state_dict())
         task = (type(plan.task), plan.task.options)
         fingerprint = cache.key(network, task, config.precision, batch_size, hardware(device))
+    return Source(data, plan.task, inference, fingerprint, seed, batch_size, device, cache)
 
-    source = Source(data, plan.task, inference, fingerprint, seed, batch_size, device, cache)
-    panel = Panel(plan.entries, source, find_model)
+
+def run_job(plan: Plan, source: Source) -> Job:
+    """Fit the scorers, and score every split that is not for fitting."""
+    panel = Panel(plan.entries, source, plan.find_model)
     panel.fit()
-    scored = [role for role in data.splits if role not in {"train", "probe"}]
+    scored = [role for role in source.data.splits if role not in {"train", "probe"}]
     samples = {role: score_split(panel, role, plan.metrics) for role in scored}
 
     states, problems = {}, []
@@ -69,8 +69,14 @@ def run_job(
         except Exception as error:
             problems.append(f"{label} failed: its state cannot be saved: {explain(error)}")
     options = {k: v.options for k, v in panel.fitted.items() if isinstance(v, Scorer) and v.options}
-    record = {"seed": seed, "weights": weights, "batch_size": batch_size, "scorer_options": options}
-    return Job(seed, samples, states, record, problems)
+    record = {
+        "seed": source.seed,
+        "weights": source.inference
+        and source.cache.fingerprint(source.inference.network.state_dict()),
+        "batch_size": source.batch_size,
+        "scorer_options": options,
+    }
+    return Job(source.seed, samples, states, record, problems)
 
 
 def _batch_size(data: Data, preprocessing: Preprocessing | None, *, on_cpu: bool) -> int:

@@ -1,10 +1,13 @@
 """Turn the scorers that a config names into contestants with labels, members and grids."""
 
+import inspect
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
 from math import prod
+from pathlib import Path
 from typing import Any
 
 from uqbench.config import Config
@@ -13,8 +16,10 @@ from uqbench.fields import ANSWERS, INTERNALS
 from uqbench.inference import SAMPLES
 from uqbench.model import Model
 from uqbench.registry import BlockedError, Registry
+from uqbench.saved import column_scorers
 from uqbench.scorer import Scorer
 from uqbench.settings import ModelChoice
+from uqbench.user_code import import_file
 
 MAX_GRID = 1000
 
@@ -66,9 +71,10 @@ class Entry:
 
 def line_up(config: Config, registry: Registry) -> list[Entry]:
     """Resolve the config's scorers. With none named, all installed ones take part."""
-    wanted = _by_label(
-        [*(config.scorers or [*registry.names(Scorer), *config.scorer]), *config.add_scorers]
-    )
+    installed = registry.names(Scorer)
+    specs = [*(config.scorers or [*installed, *config.scorer]), *config.add_scorers]
+    specs = [found for spec in specs for found in _in_file(spec)]
+    wanted = _by_label([*specs, *column_scorers(config.score_columns, installed)])
     entries: dict[str, Entry] = {}
 
     def resolve(label: str, above: tuple[str, ...] = ()) -> Entry:
@@ -94,6 +100,23 @@ def line_up(config: Config, registry: Registry) -> list[Entry]:
     if not wanted.keys() & resolved.keys():
         raise InputError("every scorer of this run is blocked")
     return [resolved[label] for label in wanted if label in resolved]
+
+
+def _in_file(spec: object) -> list[Any]:
+    """Expand `file.py` to the scorers that it defines, and `file.py:Class` to that one."""
+    found = isinstance(spec, str | Path) and re.fullmatch(r"(.+\.py)(?::(\w+))?", str(spec))
+    if not found:
+        return [spec]
+    module = import_file(Path(found[1]))
+    scorers = [
+        value
+        for name, value in inspect.getmembers(module, inspect.isclass)
+        if issubclass(value, Scorer) and not inspect.isabstract(value) and hasattr(value, "name")
+        if (name == found[2] if found[2] else value.__module__ == module.__name__)
+    ]
+    if not scorers:
+        raise InputError(f"{spec} is no Scorer with a `name` and a `score` method")
+    return scorers
 
 
 def _by_label(specs: Iterable[Any]) -> dict[str, Any]:

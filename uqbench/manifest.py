@@ -55,6 +55,7 @@ def make_manifest(
         },
         "preprocessing": preprocessing,
         "classes": list(data.classes),
+        "class_map": data.class_map or {name: label for label, name in enumerate(data.classes)},
         "splits": {role: _summary(split, cache) for role, split in data.splits.items()},
         "jobs": [job.record for job in jobs],
     }

@@ -1,7 +1,7 @@
 """The plugin that supplies a network: its module, its preprocessing and how it is fitted."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -56,6 +56,10 @@ class Model(Plugin, ABC):
         """Return the `Preprocessing` settings that suit images of `shape`."""
         return {}
 
+    def class_names(self) -> Sequence[str]:
+        """Name each output of a supplied model, if it says what they mean."""
+        return ()
+
     @property
     def title(self) -> str:
         """The name in the results."""
@@ -66,13 +70,14 @@ class Model(Plugin, ABC):
         """Whether the model comes trained, on data that we do not control."""
         return self.weights is not None
 
-    def preprocessing(self, shape: Shape) -> Preprocessing:
-        """Combine the usual preprocessing with the user's options."""
+    def preprocessing(self, shape: Shape, *, prepared: bool = False) -> Preprocessing:
+        """Combine the user's options with the usual steps, unless the images are `prepared`."""
+        usual = {} if prepared else self.usual_preprocessing(shape)
         options = {key: getattr(self, key) for key in Preprocessing.model_fields}
         chosen = {key: value for key, value in options.items() if value is not None}
         per_channel = max(len(self.mean or ()), len(self.std or ()))
         plain = {"size": shape[1:], "channels": per_channel if per_channel > 1 else shape.channels}
-        return validate(Preprocessing, plain | self.usual_preprocessing(shape) | chosen, self.title)
+        return validate(Preprocessing, plain | usual | chosen, self.title)
 
     def network(self, preprocessing: Preprocessing, outputs: int) -> Network:
         """Build the module, load any `weights` strictly, and join it to its preprocessing."""

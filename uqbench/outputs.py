@@ -13,7 +13,7 @@ from uqbench.data import Data, Split
 from uqbench.errors import DataError, Skip
 from uqbench.fields import Fields
 from uqbench.inference import FEATURES, OUTPUT, SAMPLES, Inference, Part
-from uqbench.progress import progress
+from uqbench.progress import progress_bar
 from uqbench.task import Task
 
 STORED_BYTES = 2 << 30
@@ -75,7 +75,7 @@ class Outputs:
         assert split.images is not None
         missing = self._wanted - self._kept.keys()
         stores: dict[str, Part] = {}
-        with progress(f"Running the model on {self.role}", len(split)) as advance:
+        with progress_bar(f"Running the model on {self.role}", len(split)) as advance:
             batches = split.images.batches(split.rows(), size, source.device)
             for start, images in zip(range(0, len(split), size), batches, strict=True):
                 where = slice(start, start + size)

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterable
-from dataclasses import replace
 
 import pandas as pd
 import torch
@@ -10,28 +9,29 @@ import torch
 from uqbench.cache import Cache
 from uqbench.data import Data
 from uqbench.devices import exact_arithmetic
-from uqbench.errors import InputError, Skip, explain
-from uqbench.job import Job, run_job
+from uqbench.errors import Skip, explain
+from uqbench.framing import settle_preprocessing
+from uqbench.job import Job, make_source, run_job
 from uqbench.leaderboard import leaderboard, percent_tables
 from uqbench.manifest import make_manifest
 from uqbench.measuring import FAILED, measure
 from uqbench.plan import Plan
-from uqbench.preprocessing import Preprocessing
 from uqbench.result import Result
 
 log = logging.getLogger(__name__)
-
-_LARGEST_SIDE_WITHOUT_MODEL = 224
 
 
 def run_pipeline(plan: Plan, data: Data, dataset: str, model: str) -> Result:
     """Run every seed on data whose splits have their roles. `dataset` and `model` are titles."""
     config = plan.config
-    notes = _announced([*plan.registry.problems, *data.notes])
     cache = Cache(config.cache_dir if config.cache else None)
-    preprocessing, data = _framed(plan, data)
+    preprocessing, data = settle_preprocessing(plan.model, data)
+    notes = _announced([*plan.registry.problems, *data.notes])
     with exact_arithmetic():
-        jobs = [run_job(plan, data, preprocessing, seed, cache) for seed in config.seeds]
+        jobs = [
+            run_job(plan, make_source(plan, data, preprocessing, seed, cache))
+            for seed in config.seeds
+        ]
     if plan.supplied:
         loss = torch.tensor(jobs[0].samples["test"].table["loss"].to_numpy())
         notes += _announced(plan.task.review(loss, data))
@@ -61,26 +61,6 @@ def _announced(notes: Iterable[str]) -> list[str]:
     for note in notes:
         log.warning("%s", note)
     return notes
-
-
-def _framed(plan: Plan, data: Data) -> tuple[Preprocessing | None, Data]:
-    """Settle the model's preprocessing, and tell the images what size will be needed."""
-    images = data.splits["test"].images
-    if images is None:
-        if plan.model is not None:
-            raise InputError("the dataset has no images to run a model on")
-        return None, data
-    shape = images.shape
-    if plan.model is None:
-        size = shape.within(1, _LARGEST_SIDE_WITHOUT_MODEL)
-        frame = Preprocessing(size=size, channels=shape.channels)
-    else:
-        frame = plan.model.preprocessing(shape)
-    splits = {
-        role: replace(split, images=split.images and split.images.framed(frame))
-        for role, split in data.splits.items()
-    }
-    return frame if plan.model else None, replace(data, splits=splits)
 
 
 def _mishaps(jobs: Iterable[Job], results: pd.DataFrame) -> tuple[dict[str, str], list[str]]:

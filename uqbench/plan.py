@@ -6,6 +6,7 @@ import torch
 
 from uqbench.config import Config
 from uqbench.devices import find_device
+from uqbench.errors import InputError
 from uqbench.lineup import Entry, line_up
 from uqbench.measuring import choose_metrics
 from uqbench.metric import Metric
@@ -33,6 +34,10 @@ class Plan:
         """Whether the base model was trained outside this run."""
         return self.model is None or self.model.supplied
 
+    def find_model(self, spec: object) -> Model:
+        """Look up another model, such as a meta-model."""
+        return self.registry.create(Model, spec)
+
 
 def make_plan(config: Config) -> Plan:
     """Look up and configure every plugin but the dataset."""
@@ -40,6 +45,8 @@ def make_plan(config: Config) -> Plan:
     registry = Registry(config.plugins, config.block)
     task = registry.create(Task, config.task)
     model = registry.create(Model, config.model) if config.predictions is None else None
+    if model and config.score_columns:
+        raise InputError("score_columns are read from saved predictions, and this run has none")
     entries = line_up(config, registry)
     sampled = {
         e.sampler for entry in entries for e in entry.family() if "samples" in e.scorer.needs

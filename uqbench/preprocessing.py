@@ -110,8 +110,5 @@ def _with_channels(inputs: Tensor, channels: int) -> Tensor:
     if inputs.shape[1] in {1, channels}:
         return inputs.expand(-1, channels, -1, -1)
     if (inputs.shape[1], channels) == (len(_LUMA), 1):
-        red, green, blue = (
-            plane * luma for plane, luma in zip(inputs.split(1, 1), _LUMA, strict=True)
-        )
-        return red + green + blue
+        return (inputs * inputs.new_tensor(_LUMA).view(-1, 1, 1)).sum(1, keepdim=True)
     raise InputError(f"the images have {inputs.shape[1]} channels, but the model takes {channels}")

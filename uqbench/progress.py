@@ -27,7 +27,7 @@ def showing_progress(*, enabled: bool = True) -> Iterator[None]:
 
 
 @contextmanager
-def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
+def progress_bar(description: str, total: int) -> Iterator[Callable[[int], None]]:
     """Show one bar, and yield the function that advances it."""
     display = _display.get()
     if display is None:

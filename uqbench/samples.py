@@ -11,7 +11,7 @@ import torch
 from uqbench.fields import Batch, Fields
 from uqbench.metric import COLUMNS, Metric
 from uqbench.panel import Panel
-from uqbench.progress import progress
+from uqbench.progress import progress_bar
 from uqbench.scores import Scores, joined, per_sample
 
 
@@ -30,7 +30,7 @@ def score_split(panel: Panel, role: str, metrics: Sequence[Metric]) -> Samples:
     split = outputs.split
     pieces: dict[str, list[Any]] = defaultdict(list)
     problems: dict[str, Exception] = {}
-    with progress(f"Scoring {role}", len(split)) as advance:
+    with progress_bar(f"Scoring {role}", len(split)) as advance:
         for index, fields in enumerate(outputs.batches(panel.needs())):
             found = {f"score:{k}": v for k, v in panel.score(fields, role, index).items()}
             for column, values in (_model_columns(fields, metrics) | found).items():

@@ -1,5 +1,6 @@
 """Give every role its own samples, without looking at a label."""
 
+import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
@@ -15,6 +16,8 @@ from uqbench.data import ROLES, UNSPLIT, Data, Split
 from uqbench.errors import InputError
 from uqbench.seeding import derive_seed
 from uqbench.settings import Settings
+
+_FEW_VALUES = 2
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 
@@ -54,11 +57,14 @@ def assign_roles(data: Data, shares: Shares, seed: int, *, supplied: bool) -> Da
     splits = {source if role == UNSPLIT else role: split for role, split in data.splits.items()}
     if unknown := splits.keys() - set(ROLES):
         raise InputError(f"unknown splits {sorted(unknown)}; the roles are {', '.join(ROLES)}")
+    notes = list(data.notes)
+    if supplied and "test" not in splits and "probe" in splits:
+        splits["test"] = splits.pop("probe")
+        notes.append("There is no test split, so the validation split serves as one.")
     if source not in splits:
         advice = "" if supplied else "; to evaluate a trained model, give its --weights"
         raise InputError(f"the dataset has no {source} split{advice}")
     missing = {role: share for role, share in shares if role not in splits and share > 0}
-    notes = list(data.notes)
     if missing:
         pool = splits[source]
         parts = partition(pool, list(missing.values()), seed, "splits")
@@ -81,17 +87,32 @@ def assign_roles(data: Data, shares: Shares, seed: int, *, supplied: bool) -> Da
 
 
 def leaks(splits: Mapping[str, Split]) -> Iterator[str]:
-    """Report the images and groups that two splits share."""
+    """Report the images, saved outputs and groups that two splits share."""
+    contents = {role: _contents(split) for role, split in splits.items() if len(splits) > 1}
     for (role, split), (other_role, other) in combinations(splits.items(), 2):
-        if split.images is not None and other.images is not None:
-            first = dict(zip(split.images.digests, split.ids, strict=True))
-            pairs = zip(other.images.digests, other.ids, strict=True)
-            if twins := [(first[digest], name) for digest, name in pairs if digest in first]:
-                yield (
-                    f"Identical images in {role} and {other_role}: {len(twins):,}, "
-                    f"such as {twins[0][0]} and {twins[0][1]}."
-                )
+        first, second = contents[role], contents[other_role]
+        if twins := [
+            (first[content], name) for content, name in second.items() if content in first
+        ]:
+            yield (
+                f"Identical {'images' if split.images else 'outputs'} in {role} and {other_role}: "
+                f"{len(twins):,}, such as {twins[0][0]} and {twins[0][1]}."
+            )
         if split.groups is not None and other.groups is not None:
             shared = sorted(set(split.groups) & set(other.groups), key=str)
             if shared:
                 yield f"Groups in {role} and {other_role}: {len(shared):,}, such as {shared[0]}."
+
+
+def _contents(split: Split) -> dict[bytes, str]:
+    """Map what tells samples apart to their IDs."""
+    if split.images is not None:
+        return dict(zip(split.images.digests, split.ids, strict=True))
+    wide = [values for values in split.saved.values() if values[0].numel() > _FEW_VALUES]
+    if not wide:
+        return {}
+    digests = [hashlib.sha256(row.tobytes()).digest() for row in wide[0].numpy()]
+    # Rounded or saturated outputs repeat by chance, and then within a split too.
+    return (
+        dict(zip(digests, split.ids, strict=True)) if len(set(digests)) > 0.99 * len(split) else {}
+    )

@@ -2,14 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from torch import Tensor, nn
 
 from uqbench.data import Data
+from uqbench.errors import InputError
 from uqbench.fields import Rule
 from uqbench.plugin import Plugin
+from uqbench.table import Table
 from uqbench.training import Objective
+
+if TYPE_CHECKING:
+    from uqbench.model import Model
 
 LossKind = Literal["binary", "bounded", "unbounded"]
 
@@ -20,6 +25,9 @@ class Task(Plugin, ABC):
     loss_kind: ClassVar[LossKind]
     rules: ClassVar[Sequence[Rule]]
     """How fields follow from other fields; the first usable rule wins. One must give `loss`."""
+
+    columns: dict[str, str] = {}  # noqa: RUF012
+    """The column of saved predictions to use for a role, where its name does not say."""
 
     @abstractmethod
     def outputs(self, data: Data) -> int:
@@ -32,6 +40,18 @@ class Task(Plugin, ABC):
     @abstractmethod
     def reduce(self, output: Any) -> dict[str, Tensor]:
         """Turn what a module returned into fields. The first is what `samples` are made of."""
+
+    def column_names(self) -> list[str]:
+        """List the plain names by which the header of saved predictions is known, labels first."""
+        return []
+
+    def read(self, tables: Mapping[str, Table], known: Data | None) -> Data:
+        """Make a split of each table. With `known`, add its predictions to that role's split."""
+        raise InputError(f"the task {self.name} cannot read saved predictions")
+
+    def prepare(self, data: Data, model: "Model | None") -> Data:
+        """Bring the labels into the terms of the model."""
+        return data
 
     def check(self, fields: Mapping[str, Tensor], data: Data) -> None:
         """Raise a `DataError` if a model with these output fields cannot fit the data."""

@@ -11,7 +11,7 @@ from uqbench.cache import Cache
 from uqbench.devices import computing_in, hardware, has_fast_bfloat16
 from uqbench.errors import InputError
 from uqbench.images import Images
-from uqbench.progress import progress
+from uqbench.progress import progress_bar
 from uqbench.recipe import Recipe
 from uqbench.seeding import seeded
 
@@ -80,7 +80,10 @@ class Trainer:
         epochs = recipe.epochs or max(_DEFAULT_EPOCHS, math.ceil(_DEFAULT_STEPS / steps))
         optimizer = _optimizer(objective, recipe, device)
         objective.train()
-        with progress(f"Training the {self.title}", epochs * steps) as advance, torch.enable_grad():
+        with (
+            progress_bar(f"Training the {self.title}", epochs * steps) as advance,
+            torch.enable_grad(),
+        ):
             for epoch in range(epochs):
                 with seeded(device, seed, epoch):
                     rows = torch.randperm(len(images))[: steps * size]

@@ -20,6 +20,7 @@ _NESTS = ("state_dict_ema", "model_ema", "state_dict", "model_state_dict", "mode
 def read_tensors(path: Path) -> Any:
     """Read a .safetensors file, or a torch file that holds only tensors and plain values."""
     try:
+        path = path.expanduser()
         if path.suffix.lower() == ".safetensors":
             return load_file(path)
         # timm's training script stores its arguments, which are plain data.
@@ -36,7 +37,7 @@ def read_tensors(path: Path) -> Any:
 
 def read_weights(path: Path) -> dict[str, Tensor]:
     """Find the state dict in a checkpoint."""
-    content = read_tensors(path.expanduser())
+    content = read_tensors(path)
     while isinstance(content, Mapping):
         nests = [content[key] for key in _NESTS if isinstance(content.get(key), Mapping)]
         if nests:

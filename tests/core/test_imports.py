@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -55,3 +56,11 @@ def test_importing_is_light(module):
 def test_no_submodule_hides_a_public_name():
     submodules = {path.stem for path in Path(uqbench.__file__).parent.iterdir()}
     assert not submodules & set(uqbench.__all__)
+
+
+def test_the_oldest_environment_pins_every_lower_bound():
+    root = Path(__file__).parents[2]
+    project = tomllib.loads((root / "pyproject.toml").read_text())["project"]
+    bounds = [*project["dependencies"], *project["optional-dependencies"]["test"]]
+    pins = (root / "tests/oldest.txt").read_text().splitlines()[1:]
+    assert sorted(pins) == sorted(bound.replace(">=", "==") for bound in bounds)

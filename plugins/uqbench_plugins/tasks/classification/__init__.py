@@ -7,7 +7,24 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from uqbench import Data, DataError, Objective, Rule, Supervised, Task, hookimpl, log_odds, precise
+from uqbench import (
+    Data,
+    DataError,
+    Model,
+    Objective,
+    Rule,
+    Supervised,
+    Table,
+    Task,
+    hookimpl,
+    log_odds,
+    plain_name,
+    precise,
+)
+
+from ._class_map import apply_class_map, require_one_order
+from ._columns import NAMES
+from ._saved import read_saved
 
 _STANDARD_ERRORS = 3
 
@@ -35,6 +52,32 @@ class Classification(Task):
         ),
     )
 
+    class_map: Any = None
+    """Ties class names to a supplied model's outputs: a table, a list, a file or an order."""
+    classes: list[str | int] | None = None
+    """The name of each output in saved predictions."""
+    label_offset: int | None = None
+    """Added to the labels of saved predictions: -1 if they count from 1 and the outputs from 0."""
+
+    def column_names(self) -> list[str]:
+        roles = sorted(self.columns, key=lambda role: role != "labels")
+        chosen = [plain_name(self.columns[role]) for role in roles]
+        return [*chosen, *(name for names in NAMES.values() for name in names)]
+
+    def read(self, tables: Mapping[str, Table], known: Data | None) -> Data:
+        classes = [str(name) for name in self.classes or ()]
+        return read_saved(tables, known, self.columns, classes, self.label_offset)
+
+    def prepare(self, data: Data, model: Model | None) -> Data:
+        if self.class_map is not None:
+            return apply_class_map(data, self.class_map)
+        if model is not None and model.supplied and data.classes:
+            names = model.class_names()
+            if set(data.classes) <= set(names):
+                return apply_class_map(data, names)
+            require_one_order(data)
+        return data
+
     def outputs(self, data: Data) -> int:
         highest = max((int(split.labels.max()) for split in data.splits.values()), default=1)
         return max(len(data.classes), highest + 1, 2)
@@ -47,6 +90,11 @@ class Classification(Task):
 
     def check(self, fields: Mapping[str, Tensor], data: Data) -> None:
         width = fields["logits"].shape[1]
+        if not data.labels_are_outputs and width != len(data.classes):
+            raise DataError(
+                f"the model has {width} outputs but the data {len(data.classes)} classes; "
+                "say which output each class is with --class-map"
+            )
         for split in data.splits.values():
             if (outside := (split.labels < 0) | (split.labels >= width)).any():
                 row = int(outside.int().argmax())

@@ -1,0 +1,113 @@
+"""Find and read the images in class folders."""
+
+import hashlib
+import io
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, UnidentifiedImageError
+
+from uqbench import DataError, InputError, progress_bar
+
+from ._own import Raw
+from ._pixels import Header, common_header, header_of
+from ._streaming import StreamedImages
+
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm")
+_CLUTTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir"}
+
+
+def visible(name: str) -> bool:
+    """Tell a user's file from one that an operating system left."""
+    return not name.startswith(".") and name.lower() not in _CLUTTER
+
+
+def read_class_folders(
+    root: Path, folders: Mapping[str, Path]
+) -> tuple[dict[str, Raw], list[str], list[str]]:
+    """Return the splits in `folders`, every class folder's name, and notes."""
+    inside = len(os.path.join(root, ""))  # noqa: PTH118
+    classes = {role: _class_folders(folder) for role, folder in folders.items()}
+    labels: dict[str, dict[str, str]] = {}
+    ignored = []
+    for role, folder in folders.items():
+        found = {file: path.name for path in classes[role] for file in _walk(str(path), set())}
+        labels[role] = {file: name for file, name in found.items() if _is_image(file)}
+        ignored += [_printable(file[inside:]) for file in found if file not in labels[role]]
+        if not labels[role]:
+            raise InputError(f"{folder} holds no class folder with images ({', '.join(_SUFFIXES)})")
+
+    scans = {role: _scan(role, list(files)) for role, files in labels.items()}
+    header, mixed = common_header([header for scan in scans.values() for _, header in scan])
+    parts = {}
+    for role, files in labels.items():
+        digests = [digest for digest, _ in scans[role]]
+        parts[role] = Raw(
+            np.array([_printable(file[inside:]) for file in files], object),
+            np.array(list(files.values()), object),
+            StreamedImages(list(files), digests, header, _load, thread_safe=True),
+        )
+    notes = []
+    if mixed:
+        side = header.shape.height
+        notes.append(f"The images differ in size; a model with no size of its own gets {side} px.")
+    if ignored:
+        notes.append(f"Files ignored as no images: {len(ignored):,}, such as {ignored[0]}.")
+    return parts, sorted({path.name for paths in classes.values() for path in paths}), notes
+
+
+def _is_image(name: str) -> bool:
+    return name.lower().endswith(_SUFFIXES)
+
+
+def _class_folders(folder: Path) -> list[Path]:
+    entries = sorted(path for path in folder.iterdir() if visible(path.name))
+    for entry in entries:
+        if _is_image(entry.name) and not entry.is_dir():
+            raise InputError(f"{entry} is in no class folder; {folder} needs one folder per class")
+    return [entry for entry in entries if entry.is_dir()]
+
+
+def _printable(path: str) -> str:
+    return os.fsencode(path).decode(errors="backslashreplace").replace(os.sep, "/")
+
+
+def _walk(folder: str, above: set[str]) -> Iterator[str]:
+    """Yield files in name order, through links but not around a loop of them."""
+    if (real := os.path.realpath(folder)) not in above:
+        for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+            if visible(entry.name):
+                yield from _walk(entry.path, above | {real}) if entry.is_dir() else [entry.path]
+
+
+def _scan(role: str, files: list[str]) -> list[tuple[bytes, Header]]:
+    """Hash each file and read its header, which finds most broken ones before any training."""
+    scanned = []
+    with progress_bar(f"Scanning {role}", len(files)) as advance:
+        for file in files:
+            with _naming(file):
+                content = Path(file).read_bytes()
+                header = header_of(Image.open(io.BytesIO(content), formats=_FORMATS))
+            scanned.append((hashlib.sha256(content).digest(), header))
+            advance(1)
+    return scanned
+
+
+def _load(file: str, convert: Callable[[Image.Image], Any]) -> Any:
+    with _naming(file), Image.open(file, formats=_FORMATS) as image:
+        return convert(image)
+
+
+@contextmanager
+def _naming(file: str) -> Iterator[None]:
+    try:
+        yield
+    except UnidentifiedImageError:
+        raise DataError(f"{file} is broken: it is not an image of a known format") from None
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise DataError(f"{file} is broken: {error}") from error

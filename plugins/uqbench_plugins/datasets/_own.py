@@ -1,0 +1,112 @@
+"""What the user's own datasets have in common: classes by name, and groups."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+
+from uqbench import ID_NAMES, Data, Dataset, Images, InputError, Split, match_rows, read_table
+
+ROLE_NAMES = {
+    **{role: role for role in ("train", "probe", "calibration", "test", "all")},
+    **dict.fromkeys(("val", "valid", "validation"), "probe"),
+}
+MAX_CLASSES = 1_000_000
+
+
+class Raw(NamedTuple):
+    """A split whose labels are still class names or numbers."""
+
+    ids: NDArray[Any]
+    labels: NDArray[Any]
+    images: Images
+    groups: NDArray[Any] | None = None
+
+
+class OwnDataset(Dataset):
+    """Takes its groups from a table with a column of file names, or from a pattern."""
+
+    groups: Path | None = None
+    group_column: str | None = None
+    group_pattern: re.Pattern[str] | None = None
+
+    def assemble(
+        self,
+        parts: Mapping[str, Raw],
+        classes: Sequence[str],
+        notes: Sequence[str] = (),
+        *,
+        ordered: bool,
+    ) -> Data:
+        """Number the classes once for all splits, and attach the groups.
+
+        `ordered` says that the data itself lists its `classes` in the order of a model's outputs.
+        """
+        named = any(part.labels.dtype.kind in "OU" for part in parts.values())
+        if named:
+            classes = classes or sorted(
+                {str(n) for part in parts.values() for n in pd.unique(part.labels)}
+            )
+        ids = np.concatenate([part.ids for part in parts.values()])
+        groups = self._groups(ids)
+        splits, start = {}, 0
+        for role, part in parts.items():
+            labels = (
+                pd.Index(classes).get_indexer(pd.Index(part.labels.astype(str)))
+                if named
+                else part.labels
+            )
+            limit = len(classes) or MAX_CLASSES
+            for row in np.flatnonzero(~((labels >= 0) & (labels < limit) & (labels % 1 == 0)))[:1]:
+                raise InputError(
+                    f"{part.ids[row]} has the label {part.labels[row]}, which is no class"
+                )
+            own = part.groups if groups is None else groups[start : start + len(labels)]
+            splits[role] = Split(part.ids, torch.tensor(labels.astype(np.int64)), part.images, own)
+            start += len(labels)
+        highest = max(int(split.labels.max()) for split in splits.values())
+        classes = classes or [str(number) for number in range(highest + 1)]
+        return Data(splits, classes, labels_are_outputs=ordered or not named, notes=notes)
+
+    def _groups(self, ids: NDArray[Any]) -> NDArray[Any] | None:
+        if self.groups and self.group_pattern:
+            raise InputError("give dataset.groups or dataset.group_pattern, not both")
+        if self.group_pattern:
+            return np.array([self._group_in(self.group_pattern, name) for name in ids], object)
+        if self.groups is None:
+            return None
+        table = read_table(self.groups, ID_NAMES)
+        columns = table.find(("group", "groups", "groupid"), self.group_column)
+        columns = columns or table.find(("patient", "patientid", "subject", "video", "videoid"))
+        if len(columns) != 1:
+            raise InputError(f"{table.source}: name its column of groups with dataset.group_column")
+        rows = match_rows(table, list(ids))
+        if len(missing := ids[rows < 0]):
+            raise InputError(
+                f"{table.source} has no group for {len(missing):,} images, such as {missing[0]}"
+            )
+        return table.take(rows).text(columns[0])
+
+    @staticmethod
+    def _group_in(pattern: re.Pattern[str], name: str) -> str:
+        found = pattern.search(name if "/" in pattern.pattern else name.rpartition("/")[2])
+        if found is None:
+            raise InputError(f"the group pattern {pattern.pattern!r} does not match {name}")
+        return found[min(pattern.groups, 1)]
+
+
+def by_role(named: Mapping[str, Any]) -> dict[str, Any]:
+    """Key splits by their role, where `val` means `probe`."""
+    roles: dict[str, str] = {}
+    for name in named:
+        role = ROLE_NAMES.get(name.lower().removesuffix(".npz"))
+        if role is None:
+            raise InputError(f"{name!r} is no split; use {', '.join(ROLE_NAMES)}")
+        if roles.setdefault(role, name) != name:
+            raise InputError(f"both {roles[role]} and {name} could be the {role} split; keep one")
+    return {role: named[name] for role, name in roles.items()}

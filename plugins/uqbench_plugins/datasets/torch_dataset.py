@@ -1,0 +1,129 @@
+"""Any torch Dataset."""
+
+import hashlib
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from PIL import Image
+from torch.utils.data import Dataset as TorchDataset
+from torch.utils.data import IterableDataset
+
+from uqbench import Data, DataError, Dataset, InputError, Shape, hookimpl, numbered, progress_bar
+
+from ._own import OwnDataset, Raw, by_role
+from ._pixels import Header, as_channels_first, common_header, header_of
+from ._streaming import StreamedImages
+
+_IMAGE_KEYS = ("pixel_values", "image", "img", "images")
+_LABEL_KEYS = ("label", "labels", "target")
+
+
+class Torch(OwnDataset):
+    """From Python: a torch Dataset of (image, label) pairs, or a dict of them by split."""
+
+    name = "torch-dataset"
+
+    source: Any = None
+    layout: Literal["NCHW", "NHWC"] | None = None
+
+    @classmethod
+    def claim(cls, spec: object) -> dict[str, Any] | None:
+        indexed = hasattr(spec, "__getitem__") and not isinstance(
+            spec, str | np.ndarray | torch.Tensor
+        )
+        return {"source": spec} if indexed or isinstance(spec, TorchDataset) else None
+
+    def load(self, root: Path) -> Data:
+        given = by_role(self.source) if isinstance(self.source, Mapping) else {"all": self.source}
+        sets = {k: list(v) if isinstance(v, IterableDataset) else v for k, v in given.items()}
+        scans = {role: self._scan(role, items) for role, items in sets.items()}
+        pillow = isinstance(_unpack(next(iter(sets.values()))[0])[0], Image.Image)
+        header, mixed = common_header([header for scan in scans.values() for _, header, _ in scan])
+        if mixed and not pillow:
+            raise InputError(
+                "the dataset's tensors differ in size; resize them, or yield Pillow images"
+            )
+        names = {
+            role: list(map(str, getattr(items, "classes", ()))) for role, items in sets.items()
+        }
+        # Each ImageFolder numbers only the folders that it sees, so go by their names.
+        renumber = len(set(map(tuple, names.values()))) > 1 and all(names.values())
+        parts = {}
+        for role, items in sets.items():
+            digests, _, labels = zip(*scans[role], strict=True)
+            load = partial(self._load, items)
+            images = StreamedImages(
+                list(range(len(items))),
+                list(digests),
+                header,
+                load,
+                thread_safe=False,
+                framable=pillow,
+            )
+            found = np.array([names[role][label] for label in labels] if renumber else labels)
+            parts[role] = Raw(numbered(role, len(items)), found, images)
+        classes = () if renumber else next(filter(None, names.values()), ())
+        if any(
+            part.labels.dtype.kind in "iu" and part.labels.max() >= len(classes)
+            for part in parts.values()
+        ):
+            classes = ()  # A target_transform has made the names stale.
+        return self.assemble(parts, classes, ordered=bool(classes))
+
+    def _scan(self, role: str, items: Any) -> list[tuple[bytes, Header, Any]]:
+        """Read every item once, for its label and for the hash of its pixels."""
+        if not len(items):
+            raise InputError(f"the {role} dataset is empty")
+        scanned = []
+        with progress_bar(f"Scanning {role}", len(items)) as advance:
+            for index in range(len(items)):
+                try:
+                    image, label = _unpack(items[index])
+                    if isinstance(image, Image.Image):
+                        header = header_of(image)
+                        content = (
+                            image.tobytes()
+                            + repr((header, image.getpalette(), image.getexif().get(274))).encode()
+                        )
+                    else:
+                        pixels = self._array(image)
+                        header = Header(Shape(pixels.shape[2], *pixels.shape[:2]), deep=False)
+                        content = pixels.tobytes()
+                    label = label if isinstance(label, str) else np.asarray(label).item()
+                except Exception as error:
+                    raise DataError(
+                        f"item {index} of the {role} dataset is unusable: {error}"
+                    ) from error
+                scanned.append((hashlib.sha256(content).digest(), header, label))
+                advance(1)
+        return scanned
+
+    def _load(self, items: Any, index: int, convert: Callable[[Image.Image], Any]) -> Any:
+        image = _unpack(items[index])[0]
+        return convert(image) if isinstance(image, Image.Image) else self._array(image)
+
+    def _array(self, image: Any) -> np.ndarray[Any, Any]:
+        """Return H x W x C. A tensor has its channels first, as everywhere in torch."""
+        is_tensor = isinstance(image, torch.Tensor)
+        array = image.numpy(force=True) if is_tensor else np.asarray(image)
+        layout = self.layout or ("NCHW" if is_tensor else None)
+        return as_channels_first(array[None], layout)[0].permute(1, 2, 0).numpy()
+
+
+def _unpack(item: Any) -> tuple[Any, Any]:
+    if isinstance(item, Mapping):
+        found = [[item[key] for key in keys if key in item] for keys in (_IMAGE_KEYS, _LABEL_KEYS)]
+        if all(found):
+            return found[0][0], found[1][0]
+    elif isinstance(item, tuple | list) and len(item) > 1:
+        return item[0], item[1]
+    raise ValueError("it must be (image, label), or a dict with those keys")
+
+
+@hookimpl
+def uqbench_datasets() -> list[type[Dataset]]:
+    return [Torch]

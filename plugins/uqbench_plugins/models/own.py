@@ -1,0 +1,146 @@
+"""The user's own module."""
+
+import copy
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from uqbench import InputError, Model, Shape, hookimpl, import_file
+
+from ._ready import ReadyModel, hub_classes, hub_preprocessing, timm_classes, timm_preprocessing
+
+
+class OwnModule(ReadyModel):
+    """From Python: any nn.Module. A copy is run, so the original stays as it is."""
+
+    name = "module"
+
+    source: Any = None
+
+    @classmethod
+    def claim(cls, spec: object) -> dict[str, Any] | None:
+        return {"source": spec} if isinstance(spec, nn.Module) else None
+
+    @property
+    def title(self) -> str:
+        return type(self._module).__name__
+
+    @cached_property
+    def _module(self) -> nn.Module:
+        module = self._make()
+        if not isinstance(module, nn.Module):
+            raise InputError(f"the model is a {type(module).__name__}, not an nn.Module")
+        while isinstance(module, nn.DataParallel) or hasattr(module, "_orig_mod"):
+            module = next(module.children())
+        return module
+
+    def _make(self) -> object:
+        return self.source
+
+    def usual_preprocessing(self, shape: Shape) -> dict[str, Any]:
+        module = self._module
+        if config := getattr(module, "pretrained_cfg", None):
+            return timm_preprocessing(config, {})
+        described = self.size and self.mean and self.std
+        if not described and (repository := getattr(module, "name_or_path", None)):
+            return hub_preprocessing(repository)
+        first = next(
+            (layer for layer in module.modules() if list(layer.parameters(recurse=False))), None
+        )
+        colour = isinstance(first, nn.Conv2d) and {first.in_channels, shape.channels} == {1, 3}
+        return {"channels": 4 - shape.channels} if colour else {}
+
+    def class_names(self) -> Sequence[str]:
+        module = self._module
+        if self.weights:
+            return ()
+        if config := getattr(module, "pretrained_cfg", None):
+            return timm_classes({**config, "num_classes": getattr(module, "num_classes", 0)})
+        return hub_classes(getattr(module, "config", None))
+
+    def build(self, shape: Shape, outputs: int) -> nn.Module:
+        # deepcopy refuses the computed weights that weight_norm and pruning leave on a layer.
+        computed = {
+            id(value): value.detach().clone()
+            for layer in self._module.modules()
+            for value in vars(layer).values()
+            if isinstance(value, Tensor) and not value.is_leaf
+        }
+        try:
+            with torch.no_grad():
+                return copy.deepcopy(self._module, computed).float()
+        except Exception as error:
+            raise InputError(
+                f"{self.title} cannot be copied, and is never run in place: {error}"
+            ) from error
+
+
+class ModuleFile(OwnModule):
+    """`file.py:function`, where the function takes no argument and returns an nn.Module."""
+
+    name = "file"
+
+    @classmethod
+    def claim(cls, spec: object) -> dict[str, Any] | None:
+        return (
+            {"source": spec} if isinstance(spec, str) and re.search(r"\.py(:\w*)?$", spec) else None
+        )
+
+    @property
+    def title(self) -> str:
+        return Path(self.source).name
+
+    def _make(self) -> object:
+        file, _, name = str(self.source).rpartition(".py")
+        function = getattr(import_file(Path(f"{file}.py")), name.removeprefix(":"), None)
+        if not callable(function):
+            raise InputError(
+                f"{self.source} names no function in that file; write FILE.py:FUNCTION"
+            )
+        try:
+            return function if isinstance(function, nn.Module) else function()
+        except Exception as error:
+            raise InputError(f"{self.source} raised {type(error).__name__}: {error}") from error
+
+
+class HuggingFace(OwnModule):
+    """`hf:NAME`: an image classifier from the Hugging Face hub or a folder, as it was published."""
+
+    name = "hf"
+
+    @classmethod
+    def claim(cls, spec: object) -> dict[str, Any] | None:
+        if isinstance(spec, str) and spec.startswith("hf:"):
+            return {"source": spec.removeprefix("hf:")}
+        return None
+
+    @property
+    def title(self) -> str:
+        return f"hf:{self.source}"
+
+    def _make(self) -> object:
+        try:
+            from transformers import AutoModelForImageClassification
+        except ImportError:
+            raise InputError(
+                'transformers is not installed; add it with pip install ".[hf]"'
+            ) from None
+        try:
+            module, loading = AutoModelForImageClassification.from_pretrained(
+                self.source, output_loading_info=True, trust_remote_code=False
+            )
+        except (OSError, ValueError) as error:
+            raise InputError(f"{self.title} cannot be loaded: {error}") from error
+        if loading["missing_keys"] and self.weights is None:
+            raise InputError(f"{self.title} has no weights for {min(loading['missing_keys'])}")
+        return module
+
+
+@hookimpl
+def uqbench_models() -> list[type[Model]]:
+    return [OwnModule, ModuleFile, HuggingFace]

@@ -1,0 +1,78 @@
+"""Models from timm."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import nn
+
+from uqbench import InputError, Model, Network, Shape, Training, hookimpl, read_tensors
+
+from ._ready import ReadyModel, timm_classes, timm_preprocessing
+
+
+class Timm(ReadyModel):
+    """`timm:NAME`, with its own weights and preprocessing, or with those of a checkpoint."""
+
+    name = "timm"
+    channels_last = True
+
+    architecture: str = "resnet18"
+    pretrained: bool = True
+
+    @classmethod
+    def claim(cls, spec: object) -> dict[str, Any] | None:
+        if isinstance(spec, str) and spec.startswith(("timm:", "timm/")):
+            return {"architecture": spec.removeprefix("timm:").removeprefix("timm/")}
+        return None
+
+    @property
+    def title(self) -> str:
+        return f"timm:{self.architecture}"
+
+    @property
+    def supplied(self) -> bool:
+        return self.weights is not None or (self.pretrained and not self.train)
+
+    def usual_preprocessing(self, shape: Shape) -> dict[str, Any]:
+        checkpoint = read_tensors(self.weights) if self.weights else {}
+        arguments = checkpoint.get("args") if isinstance(checkpoint, dict) else None
+        return timm_preprocessing(self._config, getattr(arguments, "__dict__", {}))
+
+    def class_names(self) -> Sequence[str]:
+        return () if self.weights else timm_classes(self._config)
+
+    def build(self, shape: Shape, outputs: int) -> nn.Module:
+        sized = {"img_size": shape[1:]} if self._config.get("fixed_input_size") else {}
+        pretrained = self.pretrained and self.weights is None
+        return self._create(
+            pretrained=pretrained, num_classes=outputs, in_chans=shape.channels, **sized
+        )
+
+    def fit(self, training: Training) -> Network:
+        if self.supplied and self.weights is None:
+            if not self._config["num_classes"]:
+                raise InputError(f"{self.title} has no classifier; set model.train=true to fit one")
+            return self.network(training.preprocessing, self._config["num_classes"])
+        return super().fit(training)
+
+    @cached_property
+    def _config(self) -> dict[str, Any]:
+        with torch.device("meta"):
+            return dict(vars(self._create(pretrained=False))["pretrained_cfg"])
+
+    def _create(self, **options: Any) -> nn.Module:
+        try:
+            import timm
+        except ImportError:
+            raise InputError('timm is not installed; add it with pip install ".[timm]"') from None
+        try:
+            return timm.create_model(self.architecture, **options)
+        except Exception as error:
+            raise InputError(f"{self.title} cannot be loaded: {error}") from error
+
+
+@hookimpl
+def uqbench_models() -> list[type[Model]]:
+    return [Timm]

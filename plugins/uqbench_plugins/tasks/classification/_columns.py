@@ -1,0 +1,93 @@
+"""Tell from their names what the columns of saved predictions hold."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from uqbench import InputError, Table, plain_name
+
+_PROBABILITY = "probabilities probability probas proba probs prob softmax"
+NAMES = {
+    role: names.split()
+    for role, names in {
+        "labels": "labels label truelabel ytrue target truth truelabels targets y ytest true gt "
+        "gtlabel groundtruth actual actuallabel actualclass trueclass class observed obs",
+        "predictions": "prediction predictions pred preds predicted predlabel predlabels ypred "
+        "predictedlabel predictedlabels yhat predclass predictedclass",
+        "confidence": "confidence confidences conf maxprob maxprobability topprob msp",
+        "logits": "logits logit ylogits ylogit",
+        "probs": f"{_PROBABILITY} p yprob yprobs yproba ypredproba predprob predprobs predproba "
+        "predictedprobability",
+        "log_probs": "logprobs logprob logprobabilities logsoftmax",
+        "features": "features feats embeddings embedding",
+        "groups": "group groups groupid",
+        "classes": "classes classnames",
+    }.items()
+}
+_PREFIXES = {
+    "log_probs": r"log[\W_]?probs?",
+    "logits": "logits?",
+    "probs": _PROBABILITY.replace(" ", "|") + r"|p|\.pred",
+    "features": "features?|feats?|embeddings?|emb",
+}
+
+_STATISTIC = re.compile(
+    r"max|min|mean|sum|std|norm|margin|gap|diff|entropy|value|top_?\d+", re.IGNORECASE
+)
+"""A column such as logit_max sums the others up, and is no class."""
+
+
+class Matrix(NamedTuple):
+    """Columns to read side by side, and the class or number that each is named after."""
+
+    columns: list[str]
+    suffixes: list[str]
+
+
+def find_column(table: Table, role: str, chosen: Mapping[str, str]) -> str | None:
+    """Return the one column with this role. Two candidates are an error, never a guess."""
+    taken = {column for other in chosen.keys() - {role} for column in table.find((), chosen[other])}
+    found = [name for name in table.find(NAMES[role], chosen.get(role)) if name not in taken]
+    if len(found) > 1:
+        raise InputError(
+            f"{table.source}: both {found[0]!r} and {found[1]!r} could hold the {role}; "
+            f"choose with --set task.columns.{role}=NAME"
+        )
+    return found[0] if found else None
+
+
+def find_matrix(table: Table, role: str, chosen: Mapping[str, str]) -> Matrix | None:
+    """Find one column such as `logits`, or several such as `logit_0` and `prob_cat`."""
+    whole = find_column(table, role, chosen)
+    if whole and (role in chosen or getattr(table.columns[whole], "ndim", 1) > 1):
+        return Matrix([whole], [])
+    words = _PREFIXES[role]
+    reserved = {plain_name(name) for name in chosen.values()}.union(*NAMES.values())
+    families: dict[str, dict[str, str]] = {}
+    for name in table.columns:
+        found = re.fullmatch(
+            rf"(?P<before>{words})(?:[\W_]+(?:class[\W_]*(?=\d))?|(?=\d))(?P<class>.+?)[\])]?"
+            rf"|(?P<first>.+?)[\W_]+(?P<after>{words})",
+            name,
+            re.IGNORECASE,
+        )
+        if found and plain_name(name) not in reserved:
+            family = (found["before"] or "_" + found["after"]).lower()
+            if not _STATISTIC.fullmatch(suffix := found["class"] or found["first"]):
+                families.setdefault(family, {})[name] = suffix
+    # One column that merely starts with p is no class probability.
+    families = {
+        family: members
+        for family, members in families.items()
+        if len(members) > 1 or (family not in {"p", "_p"} and not whole)
+    }
+    if len(families) > 1:
+        first, second, *_ = (next(iter(members)) for members in families.values())
+        raise InputError(f"{table.source} has two sets of {role}, as in {first!r} and {second!r}")
+    for members in families.values():
+        columns = list(members)
+        if all(suffix.isdecimal() for suffix in members.values()):
+            members.update({name: str(int(suffix)) for name, suffix in members.items()})
+            columns.sort(key=lambda name: int(members[name]))
+        return Matrix(columns, [members[name] for name in columns])
+    return Matrix([whole], []) if whole else None

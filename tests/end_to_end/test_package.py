@@ -1,0 +1,60 @@
+"""Real installs, into the environment that `tox -e package` makes for the purpose."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+pytestmark = [
+    pytest.mark.package,
+    pytest.mark.skipif(os.environ.get("TOX_ENV_NAME") != "package", reason="use tox -e package"),
+]
+
+CHECKOUT = Path(__file__).parents[2]
+
+
+def python(*arguments):
+    command = [sys.executable, "-I", *map(str, arguments)]
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def uqbench(*arguments):
+    command = [Path(sys.executable).with_name("uqbench"), *arguments]
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def install(source):
+    python("-m", "pip", "install", "--quiet", "--no-deps", "--force-reinstall", source)
+
+
+@pytest.mark.parametrize("source", ["git", "wheel"])
+def test_an_install_runs_outside_the_checkout(source, tmp_path):
+    if source == "wheel":
+        python("-m", "pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", tmp_path, CHECKOUT)
+        install(next(tmp_path.glob("*.whl")))
+    else:
+        install(f"git+{CHECKOUT.as_uri()}")
+    assert "site-packages" in python("-c", "import uqbench; print(uqbench.__file__)")
+    uqbench("run")
+    assert pd.read_csv("results/digits/leaderboard.csv")["rank"].notna().sum() == 8
+
+
+def test_third_party_plugins_reach_the_leaderboard():
+    uqbench("plugin", "new", "my-idea")
+    install("./my-idea")
+    install(CHECKOUT / "examples/plugin")
+    try:
+        assert "failed" not in uqbench("plugin", "check", "centroid")
+        assert "uqbench-example 1.0.0" in uqbench("list")
+        uqbench("run", "--dataset", "bars", "--add-scorer", "my-idea", "--add-scorer", "centroid")
+    finally:
+        python("-m", "pip", "uninstall", "--yes", "uqbench-my-idea", "uqbench-example")
+    board = pd.read_csv("results/bars/leaderboard.csv", index_col="scorer")
+    assert len(board) == board["safe_coverage"].count() == 10
+    assert (board.loc[["my-idea", "centroid"], "aurc"] < board.loc["random", "aurc"]).all()
+    scorers = json.loads(Path("results/bars/manifest.json").read_text())["plugins"]["scorers"]
+    assert scorers["my-idea"]["distribution"] == "uqbench-my-idea"

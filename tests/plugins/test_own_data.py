@@ -1,0 +1,237 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+from torch.utils.data import IterableDataset, TensorDataset
+from torchvision import datasets, transforms
+
+from support import WHOLE_TEST, blobs, matched_filter, run, scores, value, write_folders
+from uqbench import Dataset, InputError, Preprocessing, Registry
+from uqbench.preprocessing import Preprocess
+
+CPU = torch.device("cpu")
+
+
+def load(spec, **options):
+    return Registry().create(Dataset, spec, options).load(Path())
+
+
+def pixels(split, frame=None):
+    images = split.images.framed(frame) if frame else split.images
+    return torch.cat(list(images.batches(split.rows(), 3, CPU)))
+
+
+def supplied(dataset, model=None, **settings):
+    model = matched_filter() if model is None else model
+    return run(dataset=dataset, model=model, splits=WHOLE_TEST, scorers=["sr"], **settings)
+
+
+def test_folders_npz_and_torch_datasets_give_the_same_scores(tmp_path):
+    split = write_folders(tmp_path / "set", test=40)["test"]
+    images, labels = split.images.pixels, split.labels
+    np.savez("nhw.npz", images=images[:, 0], labels=labels)
+    np.savez("nhwc.npz", images=images.permute(0, 2, 3, 1).long(), labels=labels[:, None])
+    np.savez("nchw.npz", images=images / 255, labels=np.array(list("abc"))[labels])
+
+    class Stream(IterableDataset):
+        def __iter__(self):
+            return ({"image": i.numpy(), "label": y} for i, y in zip(images, labels, strict=True))
+
+    grey = {"loader": Image.open}
+    sources = ["set", tmp_path / "set/test", "nhw.npz", "nhwc.npz", "nchw.npz", Stream()]
+    sources += [
+        TensorDataset(images / 255, labels),
+        {"test": datasets.ImageFolder("set/test", **grey)},
+    ]
+    with torch.no_grad():
+        logits = matched_filter().eval()(images / 255)
+    for source in sources:
+        result = supplied(source)
+        assert value(result, "accuracy") == pytest.approx(
+            (logits.argmax(1) == labels).float().mean()
+        )
+        found = np.sort(result.samples["probability:sr"])
+        np.testing.assert_allclose(found, logits.softmax(1).amax(1).sort().values, atol=1e-4)
+
+
+def test_a_model_trains_from_folders_and_val_is_the_probe(tmp_path):
+    write_folders(tmp_path / "set", train=200, Val=50, test=60)
+    result = run(dataset="set")
+    sizes = {role: split["samples"] for role, split in result.manifest["splits"].items()}
+    assert sizes == {"train": 180, "probe": 50, "calibration": 20, "test": 60}
+    assert value(result, "accuracy") > 0.55
+    assert result.leaderboard["aurc"].notna().all()
+
+
+def test_a_folder_of_npz_files(tmp_path):
+    for role, split in {"train": blobs(9), "test": blobs(5, 1)}.items():
+        np.savez(
+            tmp_path / role, images=split.images.pixels, labels=split.labels, groups=split.labels
+        )
+    assert list(load(tmp_path).splits["test"].groups) == list(map(str, blobs(5, 1).labels.tolist()))
+
+
+def test_a_class_keeps_its_index_where_a_split_lacks_another(tmp_path):
+    write_folders(tmp_path / "set", train=30, test=30)
+    shutil.rmtree(tmp_path / "set/test/b")
+    folders = {role: datasets.ImageFolder(f"set/{role}") for role in ("train", "test")}
+    for data in (load("set"), load(folders)):
+        assert list(data.classes) == ["a", "b", "c"]
+        assert set(data.splits["test"].labels.tolist()) == {0, 2}
+
+
+def test_names_that_sort_two_ways_need_a_class_map(tmp_path):
+    write_folders(tmp_path / "set", classes=("2", "10", "11"), train=40, test=60)
+    with pytest.raises(InputError, match="timm sorts the class '2' before '10'.*--class-map"):
+        supplied("set")
+    result = supplied("set", class_map="timm")
+    assert value(result, "accuracy") > 0.7
+    assert result.manifest["class_map"] == {"2": 0, "10": 1, "11": 2}
+    wrong = supplied("set", class_map="torchvision")
+    assert "near chance" in wrong.manifest["notes"][-1]
+    assert not run(dataset="set", scorers=["sr"]).failures
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("map.json", json.dumps({"z": 0, "x": 2})),
+        ("map.json", json.dumps(["z", "y", "x"])),
+        ("map.json", json.dumps({"0": "z", "1": "y", "2": "x"})),
+        ("map.json", json.dumps({"0": ["z", "zebra"], "2": ["x", "xerus"]})),
+        ("map.txt", "\ufeffz\r\ny\r\nx\r\n\r\n"),
+        ("map.csv", "Index;Name\n2;x\n0;z\n"),
+    ],
+)
+def test_a_class_map_ties_some_folders_to_a_wider_head(name, content, tmp_path):
+    split = write_folders(tmp_path / "set", classes="zyx", test=60)["test"]
+    right = matched_filter().eval()(split.images.pixels / 255).argmax(1) == split.labels
+    shutil.rmtree(tmp_path / "set/test/y")
+    with pytest.raises(InputError, match="3 outputs but the data 2 classes"):
+        supplied("set")
+    (tmp_path / name).write_text(content, encoding="utf-8")
+    found = value(supplied("set", class_map=name), "accuracy")
+    assert found == pytest.approx(right[split.labels != 1].double().mean().item())
+
+
+def test_a_class_map_that_lacks_a_folder_is_refused(tmp_path):
+    write_folders(tmp_path / "set", test=20)
+    with pytest.raises(InputError, match="lacks 1 of the classes, such as 'c'"):
+        supplied("set", class_map={"a": 0, "b": 1})
+
+
+def test_images_as_people_have_them(tmp_path):
+    folder = tmp_path / "set/thing"
+    (folder / "nested").mkdir(parents=True)
+    ramp = np.tile(np.linspace(0, 255, 40).round().astype(np.uint8), (30, 1))
+    upright = Image.fromarray(ramp)
+    upright.save(folder / "grey.PNG")
+    upright.convert("RGB").save(folder / "nested/colour.JPEG", quality=95)
+    upright.convert("RGBA").save(folder / "alpha.png")
+    upright.convert("LA").save(folder / "grey-alpha.png")
+    upright.convert("P").save(folder / "palette.gif")
+    upright.convert("CMYK").save(folder / "print.jpg", quality=95)
+    upright.resize((120, 90)).save(folder / "large.bmp")
+    Image.fromarray(ramp.astype(np.uint16) * 257).save(folder / "deep.png")
+    exif = Image.Exif()
+    exif[274] = 6
+    for suffix in ("jpg", "png"):
+        upright.transpose(Image.Transpose.ROTATE_90).save(folder / f"turned.{suffix}", exif=exif)
+    for stray in (".DS_Store", "._grey.PNG", "Thumbs.db", "notes.txt", "../.DS_Store", "../README"):
+        (folder / stray).write_text("not an image")
+    (folder / "nested/loop").symlink_to(folder)
+
+    data = load("set")
+    found = pixels(data.splits["all"], Preprocessing(size=(30, 40), channels=3))
+    assert found.shape == (10, 3, 30, 40)
+    assert (found - torch.tensor(ramp) / 255).abs().max() < 0.03
+    assert "ignored as no images: 1, such as thing/notes.txt" in data.notes[-1]
+
+
+def test_sixteen_bits_are_kept(tmp_path):
+    (tmp_path / "set/scan").mkdir(parents=True)
+    faint = np.arange(64, dtype=np.uint16).reshape(8, 8)
+    Image.fromarray(faint).save(tmp_path / "set/scan/a.png")
+    np.testing.assert_allclose(pixels(load("set").splits["all"])[0, 0] * 65535, faint, atol=1e-3)
+
+
+@pytest.mark.parametrize("size", [(131, 200), (300, 157), (100, 100), (36, 36), (37, 36), (20, 25)])
+def test_resize_and_crop_are_torchvisions_to_the_pixel(size, tmp_path):
+    (tmp_path / "set/a").mkdir(parents=True)
+    image = Image.fromarray(np.random.default_rng(0).integers(256, size=(*size, 3), dtype=np.uint8))
+    image.save(tmp_path / "set/a/a.png")
+    settings = Preprocessing(size=31, channels=3, crop=0.85, interpolation="bicubic")
+    steps = [transforms.Resize(36, transforms.InterpolationMode.BICUBIC), transforms.CenterCrop(31)]
+    expected = transforms.Compose([*steps, transforms.ToTensor()])(image)
+    assert torch.equal(
+        Preprocess(settings)(pixels(load("set").splits["all"], settings))[0], expected
+    )
+
+
+@pytest.mark.parametrize("keep", [0, 20, 70])
+def test_a_broken_image_is_named(keep, tmp_path):
+    write_folders(tmp_path / "set", train=30, test=30)
+    victim = next(tmp_path.glob("set/train/b/*"))
+    victim.write_bytes(victim.read_bytes()[:keep])
+    with pytest.raises(InputError, match=f"{victim.name} is broken"):
+        run(dataset="set", model=matched_filter(), scorers=["ddu"])
+
+
+def test_a_changed_file_is_noticed_and_a_warm_run_decodes_nothing(tmp_path, monkeypatch):
+    write_folders(tmp_path / "set", test=20)
+    before = scores(supplied("set"), "sr")
+    with monkeypatch.context() as patch:
+        patch.setattr("uqbench_plugins.datasets._streaming.to_pixels", lambda *_, **__: 1 / 0)
+        np.testing.assert_array_equal(scores(supplied("set"), "sr"), before)
+    Image.new("L", (8, 8)).save(min(tmp_path.glob("set/test/a/*")))
+    assert (scores(supplied("set"), "sr") != before).sum() == 1
+
+
+def test_one_file_in_probe_and_test_is_reported(tmp_path):
+    write_folders(tmp_path / "set", probe=20, test=20)
+    original = min(tmp_path.glob("set/test/a/*"))
+    shutil.copy(original, tmp_path / "set/probe/a/copy.png")
+    (note,) = supplied("set").manifest["notes"]
+    assert note.endswith(f"probe and test: 1, such as probe/a/copy.png and test/a/{original.name}.")
+
+
+@pytest.mark.parametrize("option", [{"groups": "meta.csv"}, {"group_pattern": r"test(\d)"}])
+def test_groups_come_from_a_table_or_a_pattern(option, tmp_path):
+    write_folders(tmp_path / "set", test=100)
+    names = [f"test{row}" for row in range(100)]
+    pd.DataFrame({"image_id": names, "Patient ID": [n[4] for n in names]}).to_csv("meta.csv")
+    samples = run(dataset={"name": "set", **option}, model=matched_filter(), scorers=["sr"]).samples
+    assert (samples["group"] == samples["id"].str.extract(r"test(\d)")[0]).all()
+    assert (samples.groupby("group")["split"].nunique() == 1).all()
+
+
+def test_an_image_without_a_group_is_refused(tmp_path):
+    write_folders(tmp_path / "set", test=3)
+    (tmp_path / "meta.csv").write_text("file,group\ntest0.png,x\ntest1.png,y\n")
+    with pytest.raises(InputError, match="no group for 1 images, such as .*test2.png"):
+        load("set", groups="meta.csv")
+    with pytest.raises(InputError, match="does not match"):
+        load("set", group_pattern="patient")
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"labels": [0, 1]}, "no column 'images'"),
+        ({"images": np.zeros((3, 8, 8)), "labels": [0, 1]}, "one label per image"),
+        ({"images": np.zeros((2, 64)), "labels": [0, 1]}, "is no image"),
+        ({"images": np.zeros((2, 3, 8, 3)), "labels": [0, 1]}, "dataset.layout"),
+        ({"images": np.full((2, 8, 8), np.nan), "labels": [0, 1]}, "row 0: .* NaN"),
+        ({"images": np.zeros((2, 8, 8)), "labels": [0, -1]}, "all/1 has the label -1"),
+        ({"images": np.zeros((2, 8, 8)), "labels": [0, 10**12]}, "all/1 has the label"),
+    ],
+)
+def test_a_faulty_npz_is_refused(arrays, message):
+    np.savez("set.npz", **arrays)
+    with pytest.raises(InputError, match=message):
+        load("set.npz")

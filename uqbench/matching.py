@@ -1,0 +1,83 @@
+"""Join the rows of a table to samples by file name."""
+
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from uqbench.errors import InputError
+from uqbench.table import Table
+
+ID_NAMES = (
+    *("file", "filename", "filepath", "path", "imagepath", "imgpath", "imagename", "imagefile"),
+    *(
+        "files",
+        "filenames",
+        "paths",
+        "image",
+        "img",
+        "imageid",
+        "sampleid",
+        "id",
+        "ids",
+        "name",
+        "index",
+    ),
+)
+
+
+def id_column(table: Table, chosen: str | None = None) -> str | None:
+    """Return the column that best names the samples, if there is one."""
+    found = (column for name in ID_NAMES for column in table.find([name], chosen))
+    return next((column for column in found if np.ndim(table.columns[column][:1]) == 1), None)
+
+
+def match_rows(table: Table, ids: Sequence[str], column: str | None = None) -> NDArray[np.int64]:
+    """Return the table's row for each of `ids`, or -1 where it has none.
+
+    A row may give a bare name, with or without its extension, or a path from any root. It goes
+    to the sample whose path ends in the most parts of it. A tie is an error.
+    """
+    column = id_column(table, column)
+    if column is None:
+        raise InputError(f"{table.source} needs a column of file names, called file or path")
+    endings = _by_ending(ids)
+    rows, depths = np.full(len(ids), -1), np.zeros(len(ids))
+    doubts: list[tuple[int, int, int, str]] = []
+    for row, name in enumerate(table.text(column)):
+        ending = next((e for e in _endings(_parts(name)) if e in endings), ())
+        if not ending:
+            continue
+        sample, *others = endings[ending][:2]
+        if others:
+            problem = f"{name} could be {ids[sample]} or {ids[others[0]]}; give more of its path"
+            doubts.append((row, sample, len(ending), problem))
+        elif depths[sample] == len(ending):
+            doubts.append((row, sample, len(ending), f"a second row for {ids[sample]}"))
+        elif depths[sample] < len(ending):
+            rows[sample], depths[sample] = row, len(ending)
+    for row, sample, depth, problem in doubts:
+        # A loose match does not matter where another row fits the sample better.
+        if depths[sample] <= depth:
+            raise table.fault(row, problem)
+    return rows
+
+
+def _by_ending(ids: Sequence[str]) -> dict[tuple[str, ...], list[int]]:
+    endings = defaultdict(list)
+    for sample, name in enumerate(ids):
+        *folders, file = _parts(name)
+        for last in {file, file.rpartition(".")[0] or file}:
+            for ending in _endings([*folders, last]):
+                endings[ending].append(sample)
+    return endings
+
+
+def _parts(name: str) -> list[str]:
+    return unicodedata.normalize("NFC", name).replace("\\", "/").split("/")
+
+
+def _endings(parts: Sequence[str]) -> Iterable[tuple[str, ...]]:
+    return (tuple(parts[start:]) for start in range(len(parts)))

@@ -1,0 +1,90 @@
+"""Data whose predictions were made elsewhere."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from uqbench.data import Data
+from uqbench.errors import InputError
+from uqbench.fields import Batch
+from uqbench.matching import ID_NAMES, match_rows
+from uqbench.scorer import Scorer
+from uqbench.splits import leaks
+from uqbench.table import Table
+from uqbench.table_files import read_table
+from uqbench.task import Task
+
+_FIELD = "column:"
+
+
+class ColumnScorer(Scorer):
+    """Scores that were made elsewhere, read from a column. A leading minus negates them."""
+
+    column: str = ""
+
+    def score(self, batch: Batch) -> torch.Tensor:
+        return torch.as_tensor(getattr(batch, _FIELD + self.column))
+
+
+def column_scorers(columns: Iterable[str], taken: Iterable[str]) -> list[Scorer]:
+    """Make a scorer of each column, named after it unless an installed scorer has that name."""
+    scorers: list[Scorer] = []
+    for column in columns:
+        name = f"minus {column[1:]}" if column.startswith("-") else column
+        name = f"{name} (column)" if name in taken else name
+        members = {"name": name, "needs": frozenset({_FIELD + column})}
+        scorers.append(type("Column", (ColumnScorer,), members)(column=column))
+    return scorers
+
+
+def title_of(source: object) -> str:
+    """Name predictions in the results."""
+    return Path(source).stem if isinstance(source, str | Path) else "predictions"
+
+
+def read_predictions(
+    sources: Mapping[str, object], task: Task, score_columns: Sequence[str]
+) -> Data:
+    """Read one table of labels and predictions for each role."""
+    tables = {
+        role: read_table(source, task.column_names(), f"the {role} data")
+        for role, source in sources.items()
+    }
+    data = _with_scores(task.read(tables, None), tables, score_columns)
+    return replace(data, notes=[*data.notes, *leaks(data.splits)])
+
+
+def join_predictions(data: Data, source: object, task: Task, score_columns: Sequence[str]) -> Data:
+    """Give each image the prediction with its file name. The train split has no use here."""
+    table = read_table(source, [*task.column_names(), *ID_NAMES], "the predictions")
+    ids = np.concatenate([split.ids for split in data.splits.values()])
+    sizes = np.cumsum([len(split) for split in data.splits.values()])
+    matched = np.split(match_rows(table, list(map(str, ids)), task.columns.get("id")), sizes[:-1])
+    tables = {}
+    for (role, split), rows in zip(data.splits.items(), matched, strict=True):
+        if role != "train":
+            if len(missing := split.ids[rows < 0]):
+                raise InputError(
+                    f"{table.source} has no prediction for {len(missing):,} of the images, "
+                    f"such as {missing[0]}"
+                )
+            tables[role] = table.take(rows)
+    return _with_scores(task.read(tables, data), tables, score_columns) if tables else data
+
+
+def _with_scores(data: Data, tables: Mapping[str, Table], columns: Sequence[str]) -> Data:
+    splits = dict(data.splits)
+    for role, table in tables.items():
+        saved = dict(splits[role].saved)
+        for column in columns:
+            values = table.numbers(
+                table.find((), column.removeprefix("-")), infinite=(np.inf, -np.inf)
+            )
+            if values.size != len(table):
+                raise InputError(f"{table.source}: {column} must have one score per row")
+            saved[_FIELD + column] = torch.tensor(values.ravel()) * (-1 if column[:1] == "-" else 1)
+        splits[role] = replace(splits[role], saved=saved)
+    return replace(data, splits=splits)
