@@ -19,7 +19,7 @@ from uqbench.seeding import seeded
 from uqbench.tensor_files import encode_state
 from uqbench.training import Trainer
 
-_VALUES_PER_BATCH = 1 << 20
+_VALUES_PER_BATCH = 1 << 19
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,17 @@
 """Score one split, batch by batch, into one row per sample."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pandas as pd
-import torch
 
 from uqbench.fields import Batch, Fields
 from uqbench.metric import COLUMNS, Metric
 from uqbench.panel import Panel
 from uqbench.progress import progress_bar
-from uqbench.scores import Scores, joined, per_sample
+from uqbench.scores import Scores, per_sample
 
 
 @dataclass
@@ -28,36 +27,46 @@ def score_split(panel: Panel, role: str, metrics: Sequence[Metric]) -> Samples:
     """Make the columns `id`, `group`, `loss`, `score:LABEL` and so on."""
     outputs = panel.feed.outputs(role)
     split = outputs.split
-    pieces: dict[str, list[Any]] = defaultdict(list)
+    columns: dict[str, Any] = {"id": split.ids, "group": split.groups}
     problems: dict[str, Exception] = {}
+    start = 0
     with progress_bar(f"Scoring {role}", len(split)) as advance:
-        for index, fields in enumerate(outputs.batches(panel.needs())):
-            found = {f"score:{k}": v for k, v in panel.score(fields, role, index).items()}
-            for column, values in (_model_columns(fields, metrics) | found).items():
+        for fields in outputs.batches(panel.needs()):
+            found = _model_columns(fields, metrics) | _scorer_columns(
+                panel.score(fields, role, start)
+            )
+            for column, values in found.items():
                 if isinstance(values, Exception):
                     problems.setdefault(column, values)
-                else:
-                    pieces[column].append(values)
+                    continue
+                # Filled in place: small pieces kept between large batches fragment the heap.
+                if column not in columns:
+                    columns[column] = np.full(
+                        len(split), np.nan if values.is_floating_point() else -1
+                    )
+                columns[column][start : start + len(fields)] = values.numpy()
+            start += len(fields)
             advance(len(fields))
     panel.feed.release(role)
 
-    columns: dict[str, Any] = {"id": split.ids, "group": split.groups}
-    for column, parts in pieces.items():
-        if column in problems:
-            continue
-        if isinstance(parts[0], Scores):
-            scores = joined(parts)
-            columns[column] = scores.score.numpy()
-            if scores.probability is not None:
-                columns[column.replace("score:", "probability:", 1)] = scores.probability.numpy()
-        else:
-            columns[column] = torch.cat(parts).numpy()
+    for column in problems:
+        columns.pop(column, None)
+        columns.pop(column.replace("score:", "probability:", 1), None)
     notes = {
         f"score:{entry.label}": panel.notes[entry.label]
         + [note for part, note in outputs.notes.items() if part in entry.fields(entry.scorer.needs)]
         for entry in panel.entries
     }
     return Samples(pd.DataFrame(columns), problems, notes)
+
+
+def _scorer_columns(scores: Mapping[str, Scores | Exception]) -> dict[str, Any]:
+    columns: dict[str, Any] = {}
+    for label, found in scores.items():
+        columns[f"score:{label}"] = found if isinstance(found, Exception) else found.score
+        if isinstance(found, Scores) and found.probability is not None:
+            columns[f"probability:{label}"] = found.probability
+    return columns
 
 
 def _model_columns(fields: Fields, metrics: Sequence[Metric]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Named columns from a user's file, converted only on request and with errors that name the row."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,7 +19,7 @@ _CHUNK = 1 << 22
 
 def plain_name(name: str) -> str:
     """Reduce `True Label`, `true.label` and `trueLabel` to one spelling."""
-    return re.sub(r"[\W_]+", "", name.casefold())
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 @dataclass(frozen=True)
@@ -78,12 +79,17 @@ class Table:
             raise self.fault(row, f"{name} is empty")
         return np.asarray(cells.to_numpy(zero_copy_only=False))
 
-    def numbers(self, names: Sequence[str], *, infinite: Collection[float] = ()) -> NDArray[Any]:
-        """Read columns side by side as floats. NaN is an error, and so is an unlisted infinity."""
+    def numbers(
+        self, names: Sequence[str], *, infinite: Collection[float] = (), dtype: str = "float64"
+    ) -> NDArray[Any]:
+        """Read one column as floats, or several side by side as `dtype`.
+
+        NaN is an error, and so is an infinity that is not listed.
+        """
         first = self._floats(names[0])
         values = first.reshape(len(self), 1) if first.ndim == 1 else first
         if len(names) > 1:
-            values = np.empty((len(names), len(self)), first.dtype).T
+            values = np.empty((len(self), len(names)), dtype)
             for index, name in enumerate(names):
                 values[:, index] = self._floats(name).reshape(len(self))
         step = max(1, _CHUNK // max(1, values[0].size))

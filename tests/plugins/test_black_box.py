@@ -71,7 +71,9 @@ def test_predictions_may_be_names_numbers_or_probabilities(truth):
 def test_a_class_that_no_folder_has_is_simply_wrong(truth):
     frame = truth.sort_index()
     frame.loc[[1, 2, 3], "prediction"] = "zebra"
-    assert value(run(frame), "accuracy") == pytest.approx(0.75 - 3 / 240)
+    result = run(frame)
+    assert value(result, "accuracy") == pytest.approx(0.75 - 3 / 240)
+    assert result.manifest["notes"][0].endswith("count as wrong: zebra.")
 
 
 def test_a_confidence_column_brings_in_softmax_response(truth):

@@ -186,7 +186,7 @@ def test_a_changed_file_is_noticed_and_a_warm_run_decodes_nothing(tmp_path, monk
     write_folders(tmp_path / "set", test=20)
     before = scores(supplied("set"), "sr")
     with monkeypatch.context() as patch:
-        patch.setattr("uqbench_plugins.datasets._streaming.to_pixels", lambda *_, **__: 1 / 0)
+        patch.setattr(Image.Image, "convert", lambda *_: pytest.fail("it decoded an image"))
         np.testing.assert_array_equal(scores(supplied("set"), "sr"), before)
     Image.new("L", (8, 8)).save(min(tmp_path.glob("set/test/a/*")))
     assert (scores(supplied("set"), "sr") != before).sum() == 1

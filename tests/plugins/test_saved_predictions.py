@@ -86,6 +86,7 @@ FRAMES = {
     "name first": wide("{}_logit", LOGITS, NAMES, label=NAMES[LABELS]),
     "names beside indices": wide("prob_{}", PROBS, NAMES),
     "R's names": wide(".pred_{}", PROBS, np.char.replace(NAMES, " ", "."), label=NAMES[LABELS]),
+    "accents": wide("prob_e\u0301 {}", PROBS, NAMES, label=np.char.add("\xe9 ", NAMES[LABELS])),
     "all from 1": wide("prob_{}", PROBS, range(1, 13), label=LABELS + 1),
     "labels from 1": wide("logit_{}", label=LABELS + 1),
     "columns from 1": wide("logit_{}", names=range(1, 13)),

@@ -15,7 +15,7 @@ from ._pixels import as_channels_first
 class Files(OwnDataset):
     """`--dataset PATH`: an .npz, class folders, or train, probe, calibration and test of those."""
 
-    name = "files"
+    name = "image-files"
 
     path: Path = Path()
     layout: Literal["NCHW", "NHWC"] | None = None

@@ -83,7 +83,7 @@ class OwnModule(ReadyModel):
 class ModuleFile(OwnModule):
     """`file.py:function`, where the function takes no argument and returns an nn.Module."""
 
-    name = "file"
+    name = "python-file"
 
     @classmethod
     def claim(cls, spec: object) -> dict[str, Any] | None:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import torch
 
@@ -39,6 +40,9 @@ def require_one_order(data: Data) -> None:
 def apply_class_map(data: Data, class_map: object) -> Data:
     """Renumber the labels as the model's outputs."""
     outputs = _read(class_map, data.classes)
+    # macOS spells accents in folder names with other code points than an editor does.
+    folders = {normalize("NFC", name): name for name in data.classes}
+    outputs = {folders.get(normalize("NFC", str(name)), name): i for name, i in outputs.items()}
     if missing := [name for name in data.classes if name not in outputs]:
         raise InputError(
             f"the class map lacks {len(missing)} of the classes, such as {missing[0]!r}"
@@ -61,10 +65,13 @@ def _read(class_map: Any, names: Sequence[str]) -> dict[str, Any]:
     elif isinstance(class_map, str | Path):
         class_map = _read_file(Path(class_map).expanduser())
     if isinstance(class_map, Mapping):
-        if all(isinstance(value, str | list) and value for value in class_map.values()):
+        by_index = all(str(key).isdecimal() for key in class_map)
+        if by_index and all(
+            isinstance(value, str | list) and value for value in class_map.values()
+        ):
             # Hugging Face's id2label and Keras's class index map the other way.
             pairs = ((v if isinstance(v, str) else v[0], k) for k, v in class_map.items())
-            return _once_each((name, int(k) if k.isdecimal() else k) for name, k in pairs)
+            return _once_each((name, int(k)) for name, k in pairs)
         return dict(class_map)
     if not isinstance(class_map, Sequence):
         raise InputError("a class map is a list of names, or a table of name to output")

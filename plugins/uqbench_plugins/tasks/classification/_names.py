@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -53,7 +54,11 @@ def _loose(name: str) -> str:
     if is_number(name):
         return str(int(name))
     # Of a name with digits the punctuation may matter, as in 1.5 and 15.
-    plain = name.casefold() if any(map(str.isdigit, name)) else plain_name(name) or name
+    plain = (
+        normalize("NFKC", name).casefold()
+        if any(map(str.isdigit, name))
+        else plain_name(name) or name
+    )
     return _TRUTH.get(plain, plain)
 
 

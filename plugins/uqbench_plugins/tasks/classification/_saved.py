@@ -59,6 +59,12 @@ def read_saved(
             f"The labels count from another start than the outputs; {offset:+} was added."
         ] * abs(offset)
 
+    if known and not known.class_map and test.numbers.outputs is None:
+        strangers = [n for n, i in zip(names, lookup(names, known.classes), strict=True) if i < 0]
+        if strangers:
+            notes.append(
+                f"Classes that the dataset lacks count as wrong: {', '.join(strangers[:5])}."
+            )
     splits = {}
     for role, rows in parts.items():
         true = _indices(rows.table, _moved(rows.labels, offset), names, "label")

@@ -40,7 +40,7 @@ def read_numbers(
     role, matrix = next(((role, matrix) for role, matrix in found if matrix), ("", None))
     confidence = find_column(table, "confidence", chosen)
     if matrix:
-        values = _matrix(table, matrix, infinite=role != "probs")
+        values = _matrix(table, matrix, role)
         if role == "logits":
             fields[role] = _logits(table, values)
         else:
@@ -59,12 +59,17 @@ def read_numbers(
             raise InputError(f"{table.source}: {confidence} must have one value per row")
         fields["confidence"] = values.ravel()
     if features := find_matrix(table, "features", chosen):
-        fields["features"] = _matrix(table, features, infinite=False)
+        fields["features"] = _matrix(table, features, "features")
     return Numbers(fields, matrix.suffixes if matrix else [], rounded=bool(step))
 
 
-def _matrix(table: Table, matrix: Matrix, *, infinite: bool) -> NDArray[Any]:
-    values = table.numbers(matrix.columns, infinite=[-np.inf] if infinite else [])
+def _matrix(table: Table, matrix: Matrix, role: str) -> NDArray[Any]:
+    values = table.numbers(
+        matrix.columns,
+        infinite=[-np.inf] if role in {"logits", "log_probs"} else [],
+        # Near 1, only probabilities need more digits than float32 has.
+        dtype="float64" if role == "probs" else "float32",
+    )
     if not values.size or values.size != values.shape[0] * values.shape[1]:
         raise InputError(f"{table.source}: {matrix.columns[0]} has shape {values.shape}, not N x C")
     return values.reshape(values.shape[:2])
