@@ -2,10 +2,14 @@ from .api import evaluate as evaluate
 from .api import run as run
 from .conformance import check_scorer as check_scorer
 from .curve import Curve as Curve
+from .data import MAX_CLASSES as MAX_CLASSES
+from .data import ROLE_NAMES as ROLE_NAMES
 from .data import Data as Data
 from .data import Dataset as Dataset
 from .data import Split as Split
+from .data import is_labelled as is_labelled
 from .data import numbered as numbered
+from .data import unlabelled as unlabelled
 from .devices import precise as precise
 from .errors import DataError as DataError
 from .errors import InputError as InputError
@@ -21,6 +25,7 @@ from .matching import match_rows as match_rows
 from .metric import Metric as Metric
 from .metric import Outcomes as Outcomes
 from .model import Model as Model
+from .model import ModelChoice as ModelChoice
 from .model import Training as Training
 from .network import Network as Network
 from .numerics import log_odds as log_odds
@@ -35,7 +40,8 @@ from .scaffold import new_plugin as new_plugin
 from .scorer import FitData as FitData
 from .scorer import Scorer as Scorer
 from .scores import Scores as Scores
-from .settings import ModelChoice as ModelChoice
+from .shift import Corruption as Corruption
+from .shift import Shift as Shift
 from .table import Table as Table
 from .table import plain_name as plain_name
 from .table_files import read_table as read_table

@@ -5,16 +5,16 @@ from pathlib import Path
 from typing import Any
 
 from uqbench.config import Config, load_config
-from uqbench.data import ROLES, Dataset
+from uqbench.data import ROLE_NAMES
 from uqbench.errors import InputError
+from uqbench.loading import load_dataset, load_predictions
 from uqbench.matching import ID_NAMES
 from uqbench.pipeline import run_pipeline
 from uqbench.plan import Plan, make_plan
 from uqbench.progress import showing_progress
 from uqbench.result import Result, check_out
-from uqbench.saved import join_predictions, read_predictions, title_of
+from uqbench.saved import title_of
 from uqbench.settings import suggest
-from uqbench.splits import assign_roles
 from uqbench.table import plain_name
 
 DEFAULT_PRESET = "digits"
@@ -26,6 +26,7 @@ def run(
     *overrides: Mapping[str, Any],
     weights: str | Path | None = None,
     class_map: object = None,
+    soft_labels: object = None,
     out: str | Path | None = None,
     overwrite: bool = False,
     progress: bool = True,
@@ -37,14 +38,12 @@ def run(
     keyword, such as `dataset`, `model`, `predictions`, `scorers` or `seeds`. `overrides` are
     tables of further settings, applied in order after the keywords.
     """
-    if config is None and all(t.get("dataset") is None for t in (settings, *overrides)):
+    if config is None and not any(map(_names_a_dataset, (settings, *overrides))):
         config = DEFAULT_PRESET
     if settings.get("predictions") is not None and (weights or settings.get("model") is not None):
         raise InputError("give either a model or its predictions, not both")
-    shortcuts = {
-        "model": weights and {"weights": weights},
-        "task": None if class_map is None else {"class_map": class_map},
-    }
+    shortcuts = _task_options(class_map=class_map, soft_labels=soft_labels)
+    shortcuts["model"] = weights and {"weights": weights}
     plan = make_plan(load_config(config, settings, shortcuts, *overrides))
     return _carry_out(lambda: _run(plan), plan, out, overwrite=overwrite, progress=progress)
 
@@ -54,6 +53,7 @@ def evaluate(
     *overrides: Mapping[str, Any],
     probe: object = None,
     calibration: object = None,
+    soft_labels: object = None,
     out: str | Path | None = None,
     overwrite: bool = False,
     progress: bool = True,
@@ -76,7 +76,15 @@ def evaluate(
     if misplaced := [key for key in _ONLY_FOR_RUN if any(key in t for t in (settings, *overrides))]:
         raise InputError(f"{misplaced[0]} is a setting of run, not of evaluate")
     test = arrays or source
-    plan = make_plan(load_config(None, {"scorers": [], "predictions": test}, settings, *overrides))
+    plan = make_plan(
+        load_config(
+            None,
+            {"scorers": [], "predictions": test},
+            settings,
+            _task_options(soft_labels=soft_labels),
+            *overrides,
+        )
+    )
     usable = {*plan.task.column_names(), *ID_NAMES, *map(plain_name, plan.config.score_columns)}
     for key in arrays:
         if plain_name(key) not in usable:
@@ -86,26 +94,30 @@ def evaluate(
     given = {"probe": probe, "calibration": calibration, "test": test}
 
     def work() -> Result:
-        sources = {role: given[role] for role in ROLES if given.get(role) is not None}
-        data = read_predictions(sources, plan.task, plan.config.score_columns)
-        return run_pipeline(plan, data, title_of(test), "saved")
+        return run_pipeline(plan, load_predictions(plan, given), title_of(test), "saved")
 
     return _carry_out(work, plan, out, overwrite=overwrite, progress=progress)
 
 
 def _run(plan: Plan) -> Result:
-    config, model = plan.config, plan.model
-    if config.dataset is None:
-        raise InputError("the config names no dataset")
-    dataset = plan.registry.create(Dataset, config.dataset)
-    data = plan.task.prepare(dataset.load(config.data_root), model)
-    if model is None:
-        data = join_predictions(data, config.predictions, plan.task, config.score_columns)
-    data = assign_roles(data, config.splits, config.split_seed, supplied=plan.supplied)
-    title = model.title if model else title_of(config.predictions)
+    model = plan.model
+    title = model.title if model else title_of(plan.config.predictions)
     if model and model.weights:
         title += f" ({model.weights.name})"
-    return run_pipeline(plan, data, dataset.title, title)
+    return run_pipeline(plan, *load_dataset(plan), title)
+
+
+def _names_a_dataset(settings: Mapping[str, Any]) -> bool:
+    dataset = settings.get("dataset")
+    return (
+        bool({"name", *ROLE_NAMES} & dataset.keys())
+        if isinstance(dataset, Mapping)
+        else dataset is not None
+    )
+
+
+def _task_options(**options: object) -> dict[str, Any]:
+    return {"task": {key: value for key, value in options.items() if value is not None}}
 
 
 def _carry_out(
@@ -117,7 +129,7 @@ def _carry_out(
     progress: bool,
 ) -> Result:
     if out is not None:
-        tables = [f"{metric.table}.csv" for metric in plan.metrics if metric.table]
+        tables = [f"{metric.family}.csv" for metric in plan.metrics if metric.family]
         check_out(Path(out).expanduser(), tables, overwrite=overwrite)
     with showing_progress(enabled=progress):
         result = work()

@@ -45,6 +45,10 @@ Assignments = Annotated[
 Columns = Annotated[
     Names, _option("--score-column", "NAME", "Rank by this column too; -NAME if lower is better.")
 ]
+Ood = Annotated[
+    Names, _option("--ood", "SOURCE", "An OOD set, perhaps after near: or far:. Repeatable.")
+]
+SoftLabels = Annotated[Path | None, _option("--soft-labels", "FILE", "Votes for each test sample.")]
 Files = Annotated[list[Path] | None, _option("--plugin", "FILE.py", "Load a local plugin file.")]
 Blocked = Annotated[Names, _option("--block", "NAME", "Leave out a plugin or a distribution.")]
 Out = Annotated[Path | None, _option("--out", "DIR", "By default a new folder in results/.")]
@@ -69,6 +73,11 @@ def run(
     predictions: Annotated[
         Path | None, _option("--predictions", "FILE", "A black box's labels, in place of a model.")
     ] = None,
+    ood: Ood = None,
+    shifts: Annotated[
+        Names, _option("--shift", "NAME", "A shift, NAME:SEVERITY or all. Repeatable.")
+    ] = None,
+    soft_labels: SoftLabels = None,
     score_columns: Columns = None,
     scorers: Scorers = None,
     add_scorers: Added = None,
@@ -101,6 +110,8 @@ def evaluate(
     calibration: Annotated[
         Path | None, _option("--calibration", "FILE", "Held-out rows to set a threshold on.")
     ] = None,
+    ood: Ood = None,
+    soft_labels: SoftLabels = None,
     score_columns: Columns = None,
     scorers: Scorers = None,
     add_scorers: Added = None,
@@ -169,13 +180,17 @@ def _benchmark(
     from rich.console import Console
 
     from uqbench.config import parse_assignment
-    from uqbench.result import free_folder
+    from uqbench.result import RESULTS, check_writable, new_folder
     from uqbench.terminal import show_result
 
-    flags["out"] = flags["out"] or free_folder(name)
     with _reporting(verbose=flags.pop("verbose")):
         overrides = [parse_assignment(text) for text in flags.pop("assignments") or ()]
+        if flags["out"] is None:
+            check_writable(RESULTS)
         result = command(source, *overrides, **flags)
+        if flags["out"] is None:
+            flags["out"] = new_folder(name)
+            result.save(flags["out"])
     show_result(result, Console())
     typer.echo(f"Results are in {flags['out']}")
     raise typer.Exit(1 if result.failures else 0)

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 import platformdirs
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt
 
-from uqbench.data import ROLES, UNSPLIT
+from uqbench.data import ROLE_NAMES
 from uqbench.errors import InputError, explain
 from uqbench.recipe import Recipe
 from uqbench.settings import Choice, Settings, suggest, validate
@@ -50,6 +50,9 @@ class Config(Settings):
     metrics: Annotated[list[Any], _ONE_OR_MORE] = []
     metric: OptionsByName = {}
     rank_by: str
+    ood_rank_by: str
+    ood: Annotated[list[Any], _ONE_OR_MORE] = []
+    shifts: Annotated[list[Any], _ONE_OR_MORE] = []
     bins: Annotated[int, Field(gt=0, le=10_000)] = 15
 
     device: Annotated[str, BeforeValidator(str)] = "auto"
@@ -83,14 +86,14 @@ def merge(base: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, Any
     base, override = dict(base), dict(override)
     for key in _CHOICES & override.keys():
         table = override[key]
-        if not isinstance(table, Mapping) or any(
-            role in table for role in (*ROLES, UNSPLIT, "val")
-        ):
+        if not isinstance(table, Mapping) or (key == "dataset" and ROLE_NAMES.keys() & table):
             table = override[key] = {"name": table}
         old = base.get(key, {}).get("name")
         new = table.get("name", old)
         if old is not None and not (new is old or (isinstance(new, str) and new == old)):
             del base[key]
+    if "scorers" in override:
+        base.pop("add_scorers", None)
     return _deep_merge(base, override)
 
 

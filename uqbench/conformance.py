@@ -100,6 +100,7 @@ class _Exam:
         above = (self.scores[~wrong, None] - self.scores[wrong]).nan_to_num().sign()
         auroc = float(above.mean() + 1) / 2
         backwards = f"errors score higher (AUROC {auroc:.2f}); higher must mean more trusted"
+        _expect(self.scores.min() < self.scores.max(), "every sample has the same score")
         _expect(auroc > _BACKWARDS_AUROC, backwards)
         return f"failure AUROC {auroc:.2f}"
 
@@ -118,7 +119,7 @@ class _Exam:
     def saved_state(self) -> str:
         label, fitted = self.entry.label, self.panel.fitted[self.entry.label]
         assert isinstance(fitted, Scorer)
-        if not self.entry.fits:
+        if not self.entry.scorer.fits:
             return "nothing is fitted"
         if type(fitted).state_dict is Scorer.state_dict:
             raise Skip("it has no state_dict, so what it learns is not saved")

@@ -21,6 +21,14 @@ class Curve:
         self.total: Floats = total
         """At index k - 1, the summed loss of the k most trusted samples."""
 
+    @property
+    def auroc(self) -> float:
+        """For a loss of 0 or 1: the chance that a 0 ranks above a 1, where a tie counts half."""
+        ones, zeros = self.total[-1], len(self.total) - self.total[-1]
+        # The running count sums to the pairs with a 1 on top, and a triangle of 1s among themselves.
+        inverted = self.total.sum() - ones * (ones + 1) / 2
+        return float(np.clip(1 - inverted / (ones * zeros), 0, 1))
+
     @cached_property
     def risk(self) -> Floats:
         """At index k - 1, the mean loss of the k most trusted samples."""

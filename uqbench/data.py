@@ -17,6 +17,12 @@ from uqbench.plugin import Plugin
 
 ROLES = ("train", "probe", "calibration", "test")
 UNSPLIT = "all"
+OOD = "ood:"
+SHIFT = "shift:"
+ROLE_NAMES = {role: role for role in (*ROLES, UNSPLIT)} | dict.fromkeys(
+    ("val", "valid", "validation"), "probe"
+)
+MAX_CLASSES = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -28,7 +34,7 @@ class Split:
     images: Images | None = None
     groups: NDArray[Any] | None = None
     saved: Mapping[str, Tensor] = field(default_factory=dict)
-    """Fields that were computed elsewhere, such as `logits` or `predictions`."""
+    """Fields that were computed elsewhere, such as `logits`, `predictions` or `soft_labels`."""
 
     def __post_init__(self) -> None:
         columns = {"ids": self.ids, "images": self.images, "groups": self.groups, **self.saved}
@@ -55,6 +61,16 @@ class Split:
         return torch.arange(len(self))
 
 
+def unlabelled(ids: NDArray[Any], images: Images | None) -> Split:
+    """Make a split that is only scored. Its labels are all -1."""
+    return Split(ids, torch.full((len(ids),), -1), images)
+
+
+def is_labelled(role: str) -> bool:
+    """Tell whether the split of this name has labels, as all but OOD sets do."""
+    return not role.startswith(OOD)
+
+
 def numbered(prefix: str, count: int) -> NDArray[Any]:
     """Make the IDs `prefix/0`, `prefix/1` and so on."""
     return np.array([f"{prefix}/{row}" for row in range(count)], dtype=object)
@@ -71,6 +87,10 @@ class Data:
     """False if the labels only number some names, in an order a supplied model may not share."""
     class_map: Mapping[str, int] | None = None
     """The label of each name in the source, if they were renumbered for a model."""
+    ood_groups: Mapping[str, str] = field(default_factory=dict)
+    """`near` or `far`, for the OOD splits that have a group."""
+    location: str = ""
+    """The folder that the IDs are paths in."""
     notes: Sequence[str] = ()
 
 
@@ -80,6 +100,11 @@ class Dataset(Plugin, ABC):
     @abstractmethod
     def load(self, root: Path) -> Data:
         """Read the data. Downloads belong under `root`."""
+
+    def load_unlabelled(self, root: Path) -> Split:
+        """Read the images that serve as an OOD set: by default those of the test split."""
+        splits = self.load(root).splits
+        return splits[next(role for role in ("test", UNSPLIT, *splits) if role in splits)]
 
     @property
     def title(self) -> str:

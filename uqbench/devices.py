@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
 import torch
@@ -58,6 +58,11 @@ def exact_arithmetic() -> Iterator[None]:
         (backends.cudnn, "benchmark", False),
     ]
     before = [(owner, flag, getattr(owner, flag)) for owner, flag, _ in wanted]
+    # torch refuses to read its older flags unless they agree with the newer, and models read them.
+    for owner in (backends.cudnn, backends.cuda.matmul):
+        with suppress(RuntimeError):
+            before.insert(0, (owner, "allow_tf32", owner.allow_tf32))
+            wanted.insert(0, (owner, "allow_tf32", False))
     try:
         for setting in wanted:
             setattr(*setting)

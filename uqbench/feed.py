@@ -11,8 +11,20 @@ from uqbench.fields import Batch, Fields
 from uqbench.lineup import Entry
 from uqbench.outputs import Outputs, Source
 from uqbench.scores import Scores
+from uqbench.task import Task
 
 _MODULES = {"head", "model"}
+
+
+class _Primary(nn.Module):
+    """A network that returns a plain tensor, whatever its module wraps that in."""
+
+    def __init__(self, network: nn.Module, task: Task) -> None:
+        super().__init__()
+        self.network, self.task = network, task
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        return self.task.primary(self.network(inputs))
 
 
 class Feed:
@@ -34,7 +46,7 @@ class Feed:
         if role not in self._outputs:
             wanted: set[str] = set()
             for entry in self._entries:
-                if entry.fits and self.fit_role(entry) == role:
+                if entry.scorer.fits and self.fit_role(entry) == role:
                     wanted |= entry.fields({*entry.scorer.needs, *entry.scorer.fit_needs})
                 judged_on_probe = entry.grid or "members" in entry.scorer.fit_needs
                 if role not in {"train", "probe"} or (role == "probe" and judged_on_probe):
@@ -69,7 +81,7 @@ class Feed:
         assert inference
         assert images
         if (entry.label, need) not in self._modules:
-            module: nn.Module = inference.network
+            module: nn.Module = _Primary(inference.network, self.source.task)
             if need == "head":
                 module = inference.head(next(images.batches(torch.arange(1), 1, inference.device)))
             self._modules[entry.label, need] = copy.deepcopy(module)

@@ -9,10 +9,9 @@ from torch import Tensor, nn
 from uqbench.errors import Skip
 
 if TYPE_CHECKING:
-    from uqbench.network import Network
     from uqbench.scores import Scores
 
-ANSWERS = frozenset({"labels", "loss"})
+ANSWERS = frozenset({"labels", "loss", "soft_labels"})
 INTERNALS = frozenset({"features", "samples", "head", "model"})
 
 
@@ -52,9 +51,11 @@ class Fields:
             else:
                 rule = next(self._usable_rules(name))
                 value = rule.compute(*(self[source] for source in rule.sources))
-            # Apple's GPUs have no float64, so such values stay on the CPU.
-            stays = self._device.type == "mps" and value.dtype == torch.float64
-            self._ready[name] = value if stays else value.to(self._device)
+            if self._device.type == "mps" and value.dtype == torch.float64:
+                # Apple's GPUs have no float64. Only the scores need it, and they stay behind.
+                self._ready[name] = value.float().to(self._device) if value.ndim > 1 else value
+            else:
+                self._ready[name] = value.to(self._device)
         return self._ready[name]
 
     def require(self, names: Iterable[str]) -> None:
@@ -87,10 +88,12 @@ class Batch:
     samples: Tensor
     """Sampled outputs, N x passes x classes."""
     head: nn.Linear
-    model: "Network"
+    model: nn.Module
+    """Maps `inputs` to logits."""
     members: Mapping[str, "Scores"]
     labels: Tensor
     """Only in `fit`, and for metrics."""
+    soft_labels: Tensor
     loss: Tensor
     """Only in `fit`, and for metrics."""
 

@@ -114,7 +114,7 @@ def _parts(value: Any) -> Iterator[object]:  # noqa: C901
         yield value.__name__
         yield _package(value.__name__) or {k: v for k, v in vars(value).items() if k[:2] != "__"}
     elif hasattr(value, "__wrapped__"):
-        yield from (type(value), value.__wrapped__)
+        yield from (type(value), value.__wrapped__, getattr(value, "__dict__", None))
     elif not isinstance(value, logging.Logger):
         recipe = value.__reduce_ex__(4)
         yield from (list(part) if isinstance(part, Iterator) else part for part in recipe)
@@ -123,7 +123,12 @@ def _parts(value: Any) -> Iterator[object]:  # noqa: C901
 def _class_parts(cls: type) -> Iterator[object]:
     yield cls.__qualname__
     if package := _package(cls.__module__):
-        yield from (cls.__module__, package)
+        yield from (cls.__module__, package, _imported_packages(cls.__module__))
+        # Users patch the methods of installed classes.
+        for base in cls.__mro__:
+            for method in vars(base).values():
+                if isinstance(method, FunctionType) and _is_users(method):
+                    yield method
     else:
         yield cls.__bases__
         for name, member in vars(cls).items():
@@ -144,7 +149,27 @@ def _function_parts(function: FunctionType) -> Iterator[object]:
         if step.opname in {"LOAD_GLOBAL", "LOAD_NAME"}:
             yield scope.get(step.argval)
         elif step.opname == "IMPORT_NAME":
-            yield _package(step.argval) or importlib.import_module(step.argval)
+            if not (package := _package(step.argval)):
+                raise ImportError("what a function imports of the user's code is not loaded yet")
+            yield package
+
+
+def _is_users(function: FunctionType) -> bool:
+    return (
+        not _package(function.__globals__.get("__name__", ""))
+        and function.__code__.co_filename != "<string>"
+    )
+
+
+@functools.cache
+def _imported_packages(module: str) -> list[str]:
+    """Hash the installed packages that a third party's module draws on."""
+    if module.partition(".")[0] in {"torch", __package__, *sys.stdlib_module_names}:
+        return []
+    values = vars(sys.modules[module]).values() if module in sys.modules else ()
+    names = {v.__name__ for v in values if isinstance(v, ModuleType)}
+    names |= {v.__module__ for v in values if isinstance(v, type | FunctionType)}
+    return sorted({_package(name) or "" for name in names if name})
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:

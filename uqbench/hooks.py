@@ -9,7 +9,7 @@ import pluggy
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-    from uqbench import Dataset, Metric, Model, Sampler, Scorer, Task
+    from uqbench import Dataset, Metric, Model, Sampler, Scorer, Shift, Task
 
 PROJECT = "uqbench"
 
@@ -44,6 +44,12 @@ def uqbench_models() -> Iterable[type[Model]]:
 @hookspec
 def uqbench_samplers() -> Iterable[type[Sampler]]:
     """Offer ways to draw several predictions from one network."""
+    raise NotImplementedError
+
+
+@hookspec
+def uqbench_shifts() -> Iterable[type[Shift]]:
+    """Offer changes to the test images that keep their labels."""
     raise NotImplementedError
 
 

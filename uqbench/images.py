@@ -11,6 +11,12 @@ from torch import Tensor
 from uqbench.preprocessing import Preprocessing, Shape
 
 RESIDENT_BYTES = 2 << 30
+OVERSHOOT = 0.25
+
+
+def as_floats(stored: Tensor) -> Tensor:
+    """Scale uint8 to [0, 1], and leave floats as they are."""
+    return stored / 255 if stored.dtype == torch.uint8 else stored
 
 
 class Images(ABC):
@@ -48,8 +54,18 @@ class Images(ABC):
     def batches(self, rows: Tensor, batch_size: int, device: torch.device) -> Iterator[Tensor]:
         """Yield float32 batches on `device`, with uint8 scaled to [0, 1]."""
         for stored in self.read(rows, batch_size):
-            batch = stored.to(device)
-            yield batch / 255 if batch.dtype == torch.uint8 else batch
+            yield as_floats(stored.to(device))
+
+    def value_range(self) -> tuple[float, float]:
+        """Estimate the least and the greatest value from a few images, after scaling."""
+        some = torch.linspace(0, len(self) - 1, min(len(self), 16)).long()
+        batch = as_floats(next(self.read(some, len(some))))
+        return float(batch.min()), float(batch.max())
+
+    def in_unit_range(self) -> bool:
+        """Tell whether values lie in [0, 1], but for the overshoot that resizing causes."""
+        low, high = self.value_range()
+        return low >= -OVERSHOOT and high <= 1 + OVERSHOOT
 
     def resident(self, device: torch.device) -> "Images":
         """Keep the images on `device` if they are small, for a loop that reads them often."""

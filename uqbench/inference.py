@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from uqbench.devices import computing_in
 from uqbench.errors import DataError, Skip, explain
+from uqbench.images import Images
 from uqbench.network import Network, Tap
 from uqbench.sampler import Sampler
 from uqbench.seeding import random_state, seeded
@@ -19,7 +20,7 @@ FEATURES = "features"
 SAMPLES = "samples:"
 
 Part = dict[str, Any] | Exception
-"""Tensors by field name with an optional `note`, or the reason why there are none."""
+"""Tensors by field name with JSON values that describe them, or the reason why there are none."""
 
 
 class Inference:
@@ -32,12 +33,19 @@ class Inference:
         samplers: Mapping[str, Sampler],
         device: torch.device,
         precision: str,
+        fit_images: Images | None,
+        seed: int,
     ) -> None:
         self.network = network.to(device).eval().requires_grad_(requires_grad=False)
         self.task = task
-        self.samplers = {SAMPLES + name: sampler for name, sampler in samplers.items()}
+        self.samplers = {
+            SAMPLES + name: sampler.with_options() for name, sampler in samplers.items()
+        }
         self.device = device
         self.precision = precision
+        self.fit_images = fit_images
+        self._seed = seed
+        self._prepared: set[str] = set()
         self._stages: list[nn.Module] = []
         self._random: dict[tuple[str, int], bool] = {}
 
@@ -45,6 +53,7 @@ class Inference:
     def __call__(self, inputs: Tensor, parts: Collection[str], *stage: object) -> dict[str, Part]:
         """Compute `parts`, and always the output. `stage` seeds the samples."""
         sampled = [part for part in parts if part in self.samplers]
+        self._prepare(sampled)
         prepared = self.network.prepare(inputs)
         with computing_in(self.precision, self.device), seeded(self.device, "deterministic"):
             try:
@@ -78,6 +87,16 @@ class Inference:
             raise Skip("needs the head, but the features come from a layer named in the config")
         return self.network.module.get_submodule(part["layer"])
 
+    def _prepare(self, sampled: Collection[str]) -> None:
+        for part in set(sampled) - self._prepared:
+            sampler = self.samplers[part]
+            if sampler.prepares and self.fit_images is None:
+                continue
+            if sampler.prepares and self.fit_images and sampler.layers(self.network):
+                with seeded(self.device, self._seed, part):
+                    sampler.prepare(self.network, self.fit_images, self.device)
+            self._prepared.add(part)
+
     def _reduce(self, output: Any) -> dict[str, Tensor]:
         fields = self.task.reduce(output)
         return {k: v.float() if v.is_floating_point() else v for k, v in fields.items()}
@@ -85,9 +104,14 @@ class Inference:
     def _forward(self, hidden: Any, sampled: list[str]) -> tuple[Any, dict[str, tuple[int, Any]]]:
         """Run the module, and keep what enters the first random stage of each sampler."""
         module = self.network.module
-        sampled = [part for part in sampled if self.samplers[part].layers(module)]
+        sampled = [
+            part
+            for part in sampled
+            if part in self._prepared and self.samplers[part].layers(module)
+        ]
         if sampled and not self._stages:
-            self._stages = self.network.stages(hidden[:1])
+            with seeded(self.device, "trial"):
+                self._stages = self.network.stages(hidden[:1])
         tails: dict[str, tuple[int, Any]] = {}
         for index, stage in enumerate(self._stages if sampled else [module]):
             for part in sampled:
@@ -100,27 +124,34 @@ class Inference:
         """Try a stage on one sample, since a layer with a rate of 0 draws nothing."""
         if (part, index) not in self._random:
             sampler, stage = self.samplers[part], self._stages[index]
-            before = random_state(self.device)
-            if sampler.layers(stage):
-                try:
-                    with sampler.randomised(stage) as draw:
-                        draw(_copied(hidden[:1] if isinstance(hidden, Tensor) else hidden))
-                except Exception:  # Sampling will meet the same fault, and report it.
-                    before = [torch.empty(0)]
-            self._random[part, index] = not all(map(torch.equal, before, random_state(self.device)))
+            self._random[part, index] = bool(sampler.layers(stage)) and self._draws(
+                sampler, stage, hidden
+            )
         return self._random[part, index]
+
+    def _draws(self, sampler: Sampler, stage: nn.Module, hidden: Any) -> bool:
+        with seeded(self.device, "trial"):
+            before = random_state(self.device)
+            try:
+                with sampler.randomised(stage) as draw:
+                    draw(_copied(hidden[:1] if isinstance(hidden, Tensor) else hidden))
+            except Exception:  # Sampling will meet the same fault, and report it.
+                return True
+            return not all(map(torch.equal, before, random_state(self.device)))
 
     def _sample(self, part: str, tails: Mapping[str, tuple[int, Any]]) -> Part:
         sampler = self.samplers[part]
+        if part not in self._prepared:
+            return Skip(f"{sampler.name} needs a train or a probe split")
         if part not in tails:
             return Skip(f"the model has no active {sampler.name}")
         start, hidden = tails[part]
         with sampler.randomised(nn.Sequential(*self._stages[start:])) as draw:
-            draws = [self._reduce(draw(_copied(hidden))) for _ in range(sampler.passes)]
-        repeated = "passes of the tail" if start else "whole passes"
+            draws = [self.task.primary(draw(_copied(hidden))) for _ in range(sampler.passes)]
         return {
-            part: torch.stack([next(iter(fields.values())) for fields in draws], dim=1),
-            "note": f"{sampler.passes} {repeated}",
+            part: torch.stack(draws, dim=1).float(),
+            "passes": sampler.passes,
+            "tail": start > 0,
         }
 
     def _features(self, tap: Tap, output: Tensor) -> Part:

@@ -46,9 +46,18 @@ def make_source(
         trainer = Trainer(device, cache, f"base model, seed {seed}")
         with seeded(device, "supplied" if plan.model.supplied else seed, "base model"):
             network = plan.model.fit(
-                Training(train, plan.task, config.training, preprocessing, trainer, plan.find_model)
+                Training(train, plan.task, config.training, preprocessing, trainer)
             )
-        inference = Inference(network, plan.task, plan.samplers, device, config.precision)
+        seen = data.splits.get("train") or data.splits.get("probe")
+        inference = Inference(
+            network,
+            plan.task,
+            plan.samplers,
+            device,
+            config.precision,
+            seen.images if seen else None,
+            seed,
+        )
         task = (type(plan.task), plan.task.options)
         fingerprint = cache.key(network, task, config.precision, batch_size, hardware(device))
     return Source(data, plan.task, inference, fingerprint, seed, batch_size, device, cache)
@@ -59,7 +68,7 @@ def run_job(plan: Plan, source: Source) -> Job:
     panel = Panel(plan.entries, source, plan.find_model)
     panel.fit()
     scored = [role for role in source.data.splits if role not in {"train", "probe"}]
-    samples = {role: score_split(panel, role, plan.metrics) for role in scored}
+    samples = {role: score_split(panel, role, plan.metrics, plan.config.bins) for role in scored}
 
     states, problems = {}, []
     for label, scorer in panel.fitted.items():

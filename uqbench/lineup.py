@@ -14,11 +14,9 @@ from uqbench.config import Config
 from uqbench.errors import InputError
 from uqbench.fields import ANSWERS, INTERNALS
 from uqbench.inference import SAMPLES
-from uqbench.model import Model
 from uqbench.registry import BlockedError, Registry
 from uqbench.saved import column_scorers
 from uqbench.scorer import Scorer
-from uqbench.settings import ModelChoice
 from uqbench.user_code import import_file
 
 MAX_GRID = 1000
@@ -33,11 +31,7 @@ class Entry:
     members: Sequence["Entry"]
     grid: Sequence[Mapping[str, Any]]
     sampler: str
-
-    @property
-    def fits(self) -> bool:
-        """Whether the scorer learns from data."""
-        return type(self.scorer).fit is not Scorer.fit
+    """Empty where the samples are the model's own."""
 
     @property
     def access(self) -> str:
@@ -47,7 +41,7 @@ class Entry:
 
     def field(self, need: str) -> str:
         """Return the name under which the outputs hold a declared need."""
-        return SAMPLES + self.sampler if need == "samples" else need
+        return SAMPLES + self.sampler if need == "samples" and self.sampler else need
 
     def fields(self, needs: Iterable[str]) -> set[str]:
         """Return the fields of the outputs that these needs stand for."""
@@ -61,6 +55,8 @@ class Entry:
 
     def check_needs(self) -> None:
         """Refuse a scorer that asks for what it must never see."""
+        if isinstance(self.scorer.needs, str) or isinstance(self.scorer.fit_needs, str):
+            raise InputError('needs must be a set of names, such as frozenset({"logits"})')
         if answers := ANSWERS & set(self.scorer.needs):
             raise InputError(
                 f"{min(answers)} can be in fit_needs only: test labels are never shown"
@@ -69,11 +65,13 @@ class Entry:
             raise InputError(f"fit_split must be train or probe, not {self.scorer.fit_split!r}")
 
 
-def line_up(config: Config, registry: Registry) -> list[Entry]:
+def line_up(config: Config, registry: Registry, default_sampler: str) -> list[Entry]:
     """Resolve the config's scorers. With none named, all installed ones take part."""
     installed = registry.names(Scorer)
     specs = [*(config.scorers or [*installed, *config.scorer]), *config.add_scorers]
-    specs = [found for spec in specs for found in _in_file(spec)]
+    specs = [
+        found for spec in specs for one in registry.expand(Scorer, spec) for found in _in_file(one)
+    ]
     wanted = _by_label([*specs, *column_scorers(config.score_columns, installed)])
     entries: dict[str, Entry] = {}
 
@@ -84,11 +82,8 @@ def line_up(config: Config, registry: Registry) -> list[Entry]:
             options = dict(config.scorer.get(label, {}))
             spec, grid = options.pop("use", wanted.get(label, label)), options.pop("grid", {})
             scorer = registry.create(Scorer, spec, options)
-            for option in scorer.options.values():
-                if isinstance(option, ModelChoice):
-                    registry.create(Model, option)
             members = [resolve(member, (*above, label)) for member in scorer.members]
-            sampler = scorer.sampler or config.default_sampler
+            sampler = scorer.sampler or default_sampler
             entries[label] = Entry(label, scorer, members, _candidates(scorer, grid), sampler)
         return entries[label]
 
@@ -145,10 +140,7 @@ def _candidates(scorer: Scorer, grid: object) -> list[dict[str, Any]]:
     points = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
     for point in points:
         tried = scorer.with_options(**point) if point else scorer
-        if (tried.needs, tried.members, tried.sampler) != (
-            scorer.needs,
-            scorer.members,
-            scorer.sampler,
-        ):
+        declared = ("needs", "members", "sampler")
+        if any(getattr(tried, key) != getattr(scorer, key) for key in declared):
             raise InputError(f"a grid cannot change what {scorer.name} needs; use two labels")
     return points if grid else []

@@ -51,11 +51,15 @@ def make_manifest(
                 for label, entry in entries.items()
             },
             "samplers": [described(sampler) for sampler in plan.samplers.values()],
+            "shifts": list(
+                {shift.name: described(shift) for shift, _ in plan.shifts.values()}.values()
+            ),
             "metrics": [described(metric) for metric in plan.metrics],
         },
         "preprocessing": preprocessing,
         "classes": list(data.classes),
         "class_map": data.class_map or {name: label for label, name in enumerate(data.classes)},
+        "ood_groups": dict(data.ood_groups),
         "splits": {role: _summary(split, cache) for role, split in data.splits.items()},
         "jobs": [job.record for job in jobs],
     }
@@ -85,6 +89,6 @@ def _plain(value: object) -> object:
         return str(value)
     if isinstance(value, set | frozenset):
         return sorted(value, key=str)
-    return (
-        getattr(value, "name", None) if isinstance(value, Plugin) else f"<{type(value).__name__}>"
-    )
+    if isinstance(value, Plugin):
+        return {"name": value.name, **{k: v for k, v in value.options.items() if v is not None}}
+    return f"<{type(value).__name__}>"

@@ -7,9 +7,11 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from uqbench.data import ROLE_NAMES
 from uqbench.errors import InputError
 from uqbench.table import Table
 
+_DEPTH = 8
 ID_NAMES = (
     *("file", "filename", "filepath", "path", "imagepath", "imgpath", "imagename", "imagefile"),
     *(
@@ -34,23 +36,33 @@ def id_column(table: Table, chosen: str | None = None) -> str | None:
     return next((column for column in found if np.ndim(table.columns[column][:1]) == 1), None)
 
 
-def match_rows(table: Table, ids: Sequence[str], column: str | None = None) -> NDArray[np.int64]:
+def match_rows(
+    table: Table, ids: Sequence[str], column: str | None = None, folder: str = ""
+) -> NDArray[np.int64]:
     """Return the table's row for each of `ids`, or -1 where it has none.
 
     A row may give a bare name, with or without its extension, or a path from any root. It goes
-    to the sample whose path ends in the most parts of it. A tie is an error.
+    to the sample whose path ends in the most parts of it, unless it names another split
+    or class. The IDs are paths in `folder`. A tie is an error.
     """
     column = id_column(table, column)
     if column is None:
         raise InputError(f"{table.source} needs a column of file names, called file or path")
-    endings = _by_ending(ids)
+    paths = [_parts(f"{folder}/{name}") for name in ids]
+    endings = _by_ending(paths)
+    known = {part for name in ids for part in _parts(name)[:-1]}
+    if ROLE_NAMES.keys() & {part.lower() for part in (*paths[0][-4:], *known)}:
+        known |= ROLE_NAMES.keys()
     rows, depths = np.full(len(ids), -1), np.zeros(len(ids))
     doubts: list[tuple[int, int, int, str]] = []
     for row, name in enumerate(table.text(column)):
-        ending = next((e for e in _endings(_parts(name)) if e in endings), ())
+        parts = _parts(name)
+        ending = next((e for e in _endings(parts) if e in endings), ())
         if not ending:
             continue
         sample, *others = endings[ending][:2]
+        if not others and known & set(parts[: -len(ending)][-1:]) - set(paths[sample]):
+            continue
         if others:
             problem = f"{name} could be {ids[sample]} or {ids[others[0]]}; give more of its path"
             doubts.append((row, sample, len(ending), problem))
@@ -65,12 +77,11 @@ def match_rows(table: Table, ids: Sequence[str], column: str | None = None) -> N
     return rows
 
 
-def _by_ending(ids: Sequence[str]) -> dict[tuple[str, ...], list[int]]:
+def _by_ending(paths: Sequence[list[str]]) -> dict[tuple[str, ...], list[int]]:
     endings = defaultdict(list)
-    for sample, name in enumerate(ids):
-        *folders, file = _parts(name)
+    for sample, (*folders, file) in enumerate(paths):
         for last in {file, file.rpartition(".")[0] or file}:
-            for ending in _endings([*folders, last]):
+            for ending in _endings([*folders[-_DEPTH:], last]):
                 endings[ending].append(sample)
     return endings
 

@@ -15,7 +15,7 @@ from uqbench.fields import Batch
 from uqbench.plugin import Plugin
 from uqbench.task import LossKind
 
-COLUMNS = frozenset({"loss", "labels", "predictions", "score", "probability"})
+COLUMNS = frozenset({"loss", "labels", "predictions", "score", "probability", "ood"})
 """The needs that arrive in `Outcomes`. Any other is a field for `Metric.per_sample`."""
 
 
@@ -29,9 +29,13 @@ class Outcomes:
     probability: Floats
     values: Floats
     """What the metric's own `per_sample` returned."""
+    ood: NDArray[np.bool_]
+    """For a metric of scope `ood`: which samples are the OOD set's. Their loss is 1."""
 
-    def __init__(self, *, bins: int = 15, **columns: Any) -> None:
+    def __init__(self, *, bins: int = 15, tally: Any = None, **columns: Any) -> None:
         self.bins = bins
+        self.tally = tally
+        """The sum of what the metric's own `tally` returned."""
         self._columns = {name: np.asarray(column).view() for name, column in columns.items()}
         for column in self._columns.values():
             column.flags.writeable = False
@@ -48,26 +52,27 @@ class Outcomes:
         """The risk-coverage curve, sorted once for all metrics."""
         return Curve(self.score, self.loss)
 
-    def with_values(self, values: Floats) -> "Outcomes":
-        """Add one metric's per-sample values."""
-        return Outcomes(bins=self.bins, **self._columns, values=values)
+    def extended(self, **more: Any) -> "Outcomes":
+        """Add one metric's `values` or `tally`."""
+        return Outcomes(bins=self.bins, **self._columns, **more)
 
     def repeated(self, counts: NDArray[np.int64]) -> "Outcomes":
         """Repeat each sample as often as `counts` says."""
         columns: Mapping[str, Any] = {k: v.repeat(counts, axis=0) for k, v in self._columns.items()}
-        return Outcomes(bins=self.bins, **columns)
+        return Outcomes(bins=self.bins, tally=self.tally, **columns)
 
 
 class Metric(Plugin, ABC):
     """Subclasses set `name`, `needs` and `higher_is_better`, and implement `compute`."""
 
     needs: ClassVar[frozenset[str]] = frozenset({"score", "loss"})
-    higher_is_better: ClassVar[bool]
-    scope: ClassVar[Literal["model", "scorer"]] = "scorer"
-    """Whether the value belongs to the model, and so is the same for every scorer."""
+    higher_is_better: ClassVar[bool | None] = None
+    """None if neither direction is better; then nothing can be ranked by it."""
+    scope: ClassVar[Literal["model", "scorer", "ood"]] = "scorer"
+    """What the value belongs to: the model, a scorer, or a scorer on test against an OOD set."""
     loss_kinds: ClassVar[frozenset[LossKind]] = frozenset({"binary", "bounded", "unbounded"})
-    table: ClassVar[str] = ""
-    """Metrics with one `table` are selected by that name, and get a file of it, in percent."""
+    family: ClassVar[str] = ""
+    """The metrics of a family also get a file of that name, in percent."""
 
     @abstractmethod
     def compute(self, outcomes: Outcomes) -> float:
@@ -76,6 +81,10 @@ class Metric(Plugin, ABC):
     def per_sample(self, batch: Batch) -> Tensor:
         """Reduce the wide fields in `needs`, such as `logits`, to one number per sample."""
         raise NotImplementedError(f"implement per_sample to read {', '.join(self.needs - COLUMNS)}")
+
+    def tally(self, batch: Batch, bins: int) -> Tensor | None:
+        """In place of `per_sample`: return counts or sums, which are added up over the batches."""
+        return None
 
     def weighted(self, outcomes: Outcomes, counts: NDArray[np.int64]) -> Floats:
         """Compute the value for each row of `counts`, a resample. Override it only for speed."""

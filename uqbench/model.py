@@ -1,11 +1,12 @@
 """The plugin that supplies a network: its module, its preprocessing and how it is fitted."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
+from pydantic import PositiveInt
 from torch import nn
 
 from uqbench.data import Data
@@ -14,7 +15,7 @@ from uqbench.network import Network
 from uqbench.plugin import Plugin
 from uqbench.preprocessing import Crop, Interpolation, Mean, Preprocessing, Shape, Size, Std
 from uqbench.recipe import Recipe
-from uqbench.settings import validate
+from uqbench.settings import Choice, validate
 from uqbench.task import Task
 from uqbench.training import Trainer
 from uqbench.weights import load_into_new, read_weights
@@ -29,7 +30,6 @@ class Training:
     recipe: Recipe
     preprocessing: Preprocessing
     trainer: Trainer
-    find_model: Callable[[Any], "Model"]
 
 
 class Model(Plugin, ABC):
@@ -38,10 +38,13 @@ class Model(Plugin, ABC):
     channels_last: ClassVar[bool] = False
     """Faster for convolutions, but wrong for a module that calls `view` on a feature map."""
 
+    sampled: ClassVar[bool] = False
+    """Whether its output holds `samples` of its own, as an ensemble's does."""
+
     weights: Path | None = None
     feature_layer: str | None = None
     size: Size | None = None
-    channels: int | None = None
+    channels: PositiveInt | None = None
     mean: Mean | None = None
     std: Std | None = None
     crop: Crop | None = None
@@ -106,3 +109,14 @@ class Model(Plugin, ABC):
             objective = training.task.objective(network)
             training.trainer.fit(objective, train.images, train.labels, training.recipe)
         return network
+
+
+class ModelChoice(Choice):
+    """The type of an option that picks a model. It is looked up before any training."""
+
+    def plugin(self) -> Model:
+        """Return the model."""
+        from uqbench.registry import Registry
+
+        found = isinstance(self.name, Model) and not self.options
+        return self.name if found else Registry().create(Model, self)  # type: ignore[no-any-return]

@@ -40,6 +40,8 @@ class Network(nn.Module):
         self.preprocess = Preprocess(preprocessing)
         self.module = module
         self.feature_layer = feature_layer
+        self.passes = 1
+        """How many networks one call runs."""
         self.layout = torch.channels_last if channels_last else torch.contiguous_format
         for weight in module.parameters():
             if weight.ndim == len("NCHW"):

@@ -1,7 +1,7 @@
 """A model's fields on one split: computed in one pass, then read from memory or the cache."""
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import repeat
 from typing import Any
 
@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from uqbench.cache import Cache
+from uqbench.costs import Clock
 from uqbench.data import Data, Split
 from uqbench.errors import DataError, Skip
 from uqbench.fields import Fields
@@ -32,6 +33,7 @@ class Source:
     batch_size: int
     device: torch.device
     cache: Cache
+    clock: Clock = field(default_factory=Clock)
 
 
 class Outputs:
@@ -45,13 +47,26 @@ class Outputs:
         self._keys = {part: self._key(part) for part in self._wanted}
         self._kept: dict[str, Part] = {}
         self._passed = False
-        self.notes: dict[str, str] = {}
+        self.sampled: dict[str, dict[str, Any]] = {}
+        """How many passes each part of samples took, and whether they were of the tail alone."""
         for part, key in self._keys.items():
             if (entry := source.cache.load(key)) is not None:
                 self._kept[part] = Skip(entry["skip"]) if "skip" in entry else entry
+        if isinstance(output := self._kept.get(OUTPUT), dict):
+            # The labels are no part of the key, so they may have changed.
+            source.task.check({k: v[: source.batch_size] for k, v in output.items()}, source.data)
 
     def batches(self, needs: Collection[str], rows: Tensor | None = None) -> Iterator[Fields]:
         """Yield the fields of `rows`, by default all. `needs` must be among those wanted."""
+        batches = self._batches(needs, rows)
+        while True:
+            with self.source.clock.paused():
+                fields = next(batches, None)
+            if fields is None:
+                return
+            yield fields
+
+    def _batches(self, needs: Collection[str], rows: Tensor | None) -> Iterator[Fields]:
         source, split, size = self.source, self.split, self.source.batch_size
         parts = self._parts_for(needs)
         if not (self._passed or parts <= self._kept.keys()):
@@ -106,7 +121,8 @@ class Outputs:
             if not finite.all():
                 sample = self.split.ids[start + int(finite.int().argmin())]
                 raise DataError(f"the model's {name} for {sample} are not finite")
-        self.source.task.check(output, self.source.data)
+        if start == 0:
+            self.source.task.check(output, self.source.data)
 
     def _fields(
         self, where: slice | Tensor, images: Tensor | None, fresh: Mapping[str, Part]
@@ -122,8 +138,8 @@ class Outputs:
             for name, value in content.items():
                 if isinstance(value, Tensor):
                     values[name] = value[where] if part in self._kept else value
-            if "note" in content:
-                self.notes[part] = content["note"]
+            if "passes" in content:
+                self.sampled[part] = {key: content[key] for key in ("passes", "tail")}
         return Fields(values, self.source.task.rules, self.source.device)
 
     def _parts_for(self, needs: Collection[str]) -> set[str]:
@@ -136,7 +152,14 @@ class Outputs:
         if source.fingerprint is None or source.inference is None or images is None:
             return None
         sampler = source.inference.samplers.get(part)
-        randomness = sampler and (type(sampler), sampler.options, source.seed, self.role)
+        seen = source.inference.fit_images if sampler and sampler.prepares else None
+        randomness = sampler and (
+            type(sampler),
+            sampler.options,
+            source.seed,
+            self.role,
+            seen and seen.identity(),
+        )
         return source.cache.key(source.fingerprint, images.identity(), part, randomness)
 
 

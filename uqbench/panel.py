@@ -1,5 +1,6 @@
 """Fit and run the scorers of one model and seed, each kept apart from the others."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -35,6 +36,8 @@ class Panel:
         self.feed = Feed(self.entries, source)
         self.fitted: dict[str, Scorer | Exception] = {}
         self.notes: dict[str, list[str]] = {entry.label: [] for entry in self.entries}
+        self.fit_seconds = dict.fromkeys(self.notes, 0.0)
+        self.score_seconds: dict[str, float] = defaultdict(float)
         self._find_model = find_model
         self._choices: dict[str, Mapping[str, Any]] = {}
         self._held_out: dict[str, Scores] = {}
@@ -42,6 +45,7 @@ class Panel:
     def fit(self) -> None:
         """Fit each scorer once, members first."""
         for entry in self.entries:
+            start = self.source.clock.now()
             try:
                 self._check(entry)
                 choice = self._choices[entry.label] = self._choose(entry) if entry.grid else {}
@@ -52,6 +56,7 @@ class Panel:
                 raise
             except Exception as error:
                 self.fitted[entry.label] = error
+            self.fit_seconds[entry.label] = self.source.clock.now() - start
         self.feed.release("train")
         self.feed.release("probe")
 
@@ -64,7 +69,7 @@ class Panel:
         """Score one batch with every scorer."""
         scores: dict[str, Scores | Exception] = {}
         for entry in self.entries:
-            scorer = self.fitted[entry.label]
+            scorer, start = self.fitted[entry.label], self.source.clock.now()
             try:
                 if isinstance(scorer, Exception):
                     scores[entry.label] = scorer
@@ -73,6 +78,7 @@ class Panel:
                     scores[entry.label] = self._score(entry, scorer, fields, members, *stage)
             except Exception as error:
                 scores[entry.label] = error
+            self.score_seconds[entry.label] += self.source.clock.now() - start
         return scores
 
     def _check(self, entry: Entry) -> None:
@@ -87,13 +93,13 @@ class Panel:
             raise Skip("needs a probe split to fit on")
 
     def _fits_on_probe(self, entry: Entry) -> bool:
-        return entry.fits and self.feed.fit_role(entry) == "probe"
+        return entry.scorer.fits and self.feed.fit_role(entry) == "probe"
 
     def _fit(
         self, entry: Entry, choice: Mapping[str, Any], rows: Tensor | None, notes: list[str]
     ) -> Scorer:
         scorer = entry.scorer.with_options(**choice)
-        if not entry.fits:
+        if not entry.scorer.fits:
             return scorer
         source, role = self.source, self.feed.fit_role(entry)
         needs, split = {*scorer.needs, *scorer.fit_needs}, source.data.splits[role]
@@ -121,7 +127,7 @@ class Panel:
             split=role,
             loss_kind=source.task.loss_kind,
             seed=derive_seed(*stage) % 2**32,
-            trainer=Trainer(source.device, source.cache, f"network of {entry.label}"),
+            trainer=Trainer(source.device, source.cache, f"network of {entry.label}", source.clock),
             find_model=self._find_model,
             notes=notes,
         )

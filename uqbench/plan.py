@@ -13,6 +13,8 @@ from uqbench.metric import Metric
 from uqbench.model import Model
 from uqbench.registry import Registry
 from uqbench.sampler import Sampler
+from uqbench.shift import Shift
+from uqbench.stress import OodSet, parse_ood, plan_shifts
 from uqbench.task import Task
 
 
@@ -28,6 +30,8 @@ class Plan:
     entries: list[Entry]
     samplers: dict[str, Sampler]
     metrics: list[Metric]
+    ood: list[OodSet]
+    shifts: dict[str, tuple[Shift, int]]
 
     @property
     def supplied(self) -> bool:
@@ -47,13 +51,18 @@ def make_plan(config: Config) -> Plan:
     model = registry.create(Model, config.model) if config.predictions is None else None
     if model and config.score_columns:
         raise InputError("score_columns are read from saved predictions, and this run has none")
-    entries = line_up(config, registry)
+    entries = line_up(
+        config, registry, "" if model is None or model.sampled else config.default_sampler
+    )
     sampled = {
         e.sampler for entry in entries for e in entry.family() if "samples" in e.scorer.needs
     }
     samplers = {
         name: registry.create(Sampler, name, config.sampler.get(name))
-        for name in sorted(sampled | config.sampler.keys())
+        for name in sorted((sampled | config.sampler.keys()) - {""})
     }
     metrics = choose_metrics(config, registry, task)
-    return Plan(config, registry, device, task, model, entries, samplers, metrics)
+    ood, shifts = list(map(parse_ood, config.ood)), plan_shifts(config.shifts, registry)
+    if shifts and model is None:
+        raise InputError("a shift changes the images, so it needs a model that can be run on them")
+    return Plan(config, registry, device, task, model, entries, samplers, metrics, ood, shifts)

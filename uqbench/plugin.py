@@ -2,12 +2,12 @@
 
 import copy
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self, get_origin, get_type_hints
 
 from pydantic import create_model
 
-from uqbench.settings import Settings, validate
+from uqbench.settings import Choice, Settings, validate
 
 
 class Plugin:
@@ -17,6 +17,8 @@ class Plugin:
     version: ClassVar[str] = "1"
     """Raise it when the definition, or the layout of the fitted state, changes."""
     citation: ClassVar[str] = ""
+    family: ClassVar[str] = ""
+    """A name that selects several plugins at once, such as `adr`."""
 
     def __init__(self, **options: Any) -> None:
         self._set(options)
@@ -24,6 +26,13 @@ class Plugin:
     @classmethod
     def claim(cls, spec: object) -> dict[str, Any] | None:
         """Return the options that `spec` stands for, if it is a path or object meant for us."""
+        return None
+
+    @classmethod
+    def after_name(cls, spec: object, option: str) -> dict[str, Any] | None:
+        """Claim `NAME:VALUE` as this plugin with `option` set to the value."""
+        if isinstance(spec, str) and spec.startswith(f"{cls.name}:"):
+            return {option: spec.removeprefix(f"{cls.name}:")}
         return None
 
     @property
@@ -38,6 +47,10 @@ class Plugin:
         return twin
 
     def _set(self, options: dict[str, Any]) -> None:
+        for key, value in options.items():
+            current = getattr(self, key, None)
+            if isinstance(current, Choice) and isinstance(value, Mapping) and "name" not in value:
+                options[key] = {**dict(current), **value}
         checked = validate(options_of(self.__class__), options, self.name)
         vars(self).update({key: getattr(checked, key) for key in options})
 

@@ -13,18 +13,19 @@ from uqbench import hooks
 from uqbench.data import Dataset
 from uqbench.errors import InputError, explain
 from uqbench.metric import Metric
-from uqbench.model import Model
+from uqbench.model import Model, ModelChoice
 from uqbench.plugin import Plugin, options_of
 from uqbench.sampler import Sampler
 from uqbench.scorer import Scorer
 from uqbench.settings import Choice, suggest
+from uqbench.shift import Shift
 from uqbench.task import Task
 from uqbench.user_code import import_file
 
 PluginT = TypeVar("PluginT", bound=Plugin)
 
 KINDS: dict[type[Plugin], str] = {
-    kind: kind.__name__.lower() for kind in (Scorer, Metric, Dataset, Model, Sampler, Task)
+    kind: kind.__name__.lower() for kind in (Scorer, Metric, Dataset, Model, Sampler, Shift, Task)
 }
 HOOKS = {f"uqbench_{noun}s": kind for kind, noun in KINDS.items()}
 
@@ -54,6 +55,7 @@ class Registry:
     def __init__(self, files: Iterable[Path] = (), block: Iterable[str] = ()) -> None:
         self.problems: list[str] = []
         self._block = set(block)
+        self._matched: set[str] = set()
         self._left_out: set[str] = set()
         self._origins: dict[type[Plugin], Origin] = {}
         self._named: dict[type[Plugin], dict[str, list[type[Plugin]]]] = {k: {} for k in KINDS}
@@ -69,6 +71,9 @@ class Registry:
             except Exception as error:
                 raise InputError(f"plugin file {path}: {explain(error)}") from error
         self.problems += [
+            f"--block {name} matches nothing" for name in sorted(self._block - self._matched)
+        ]
+        self.problems += [
             self._clash(kind, name)
             for kind, named in self._named.items()
             for name, plugins in named.items()
@@ -81,8 +86,14 @@ class Registry:
         return [cast("type[PluginT]", plugin) for name in sorted(named) for plugin in named[name]]
 
     def names(self, kind: type[Plugin]) -> list[str]:
-        """List the names that mean exactly one plugin."""
-        return sorted(name for name, plugins in self._named[kind].items() if len(plugins) == 1)
+        """List the names that mean exactly one plugin, leaving out the members of families."""
+        named = self._named[kind].items()
+        return sorted(name for name, (first, *others) in named if not (others or first.family))
+
+    def expand(self, kind: type[Plugin], spec: object) -> list[Any]:
+        """Replace the name of a family by those of its members."""
+        named = self._named[kind].items()
+        return [name for name, (first, *_) in named if first.family == spec != ""] or [spec]
 
     def origin(self, plugin: type[Plugin]) -> Origin:
         """Say where a plugin came from."""
@@ -92,9 +103,17 @@ class Registry:
         self, kind: type[PluginT], spec: object, options: Mapping[str, Any] | None = None
     ) -> PluginT:
         """Make the plugin that `spec` means: a name, a plugin, or what a plugin claims."""
-        options = options or {}
+        plugin = self._create(kind, spec, options or {})
+        models = {
+            key: ModelChoice(name=self.create(Model, choice))
+            for key, choice in plugin.options.items()
+            if isinstance(choice, ModelChoice)
+        }
+        return plugin.with_options(**models) if models else plugin
+
+    def _create(self, kind: type[PluginT], spec: object, options: Mapping[str, Any]) -> PluginT:
         if isinstance(spec, Choice):
-            return self.create(kind, spec.name, spec.options | dict(options))
+            return self._create(kind, spec.name, spec.options | dict(options))
         if isinstance(spec, kind):
             return spec.with_options(**options) if options else spec
         if isinstance(spec, type) and issubclass(spec, kind):
@@ -110,15 +129,20 @@ class Registry:
             raise InputError(f"a {type(spec).__name__} cannot be used as a {KINDS[kind]}")
         if spec in self._left_out:
             raise BlockedError(f"the {KINDS[kind]} {spec!r} is blocked")
-        hint = suggest(str(spec), self._named[kind])
+        hint = suggest(
+            str(spec),
+            {p.family or p.name for p in self.installed(kind)}
+            | ({*self._named[kind]} if "/" in str(spec) else set()),
+        )
         broken = "".join(f" Note: {problem}." for problem in self.problems)
         raise InputError(f"no {KINDS[kind]} {str(spec)!r} was found. {hint}{broken}")
 
     def _blocked(self, name: str, origin: Origin) -> bool:
-        blocked = bool(self._block & {name, origin.distribution, f"{origin.distribution}:{name}"})
-        if blocked:
+        matched = self._block & {name, origin.distribution, f"{origin.distribution}:{name}"}
+        if matched:
+            self._matched |= matched
             self._left_out.add(name)
-        return blocked
+        return bool(matched)
 
     def _load(self, entry: str, origin: Origin, load: Callable[[], object]) -> None:
         if self._blocked(entry, origin):

@@ -3,7 +3,8 @@
 import json
 import os
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -15,6 +16,7 @@ import pandas as pd
 from uqbench.errors import InputError
 from uqbench.job import Job
 
+RESULTS = Path("results")
 _MANIFEST = "manifest.json"
 _ALWAYS_WRITTEN = ("results.csv", "leaderboard.csv", "samples", _MANIFEST)
 
@@ -30,8 +32,9 @@ class Result:
     jobs: Sequence[Job]
 
     def __repr__(self) -> str:
-        shown = ["split", "scorer", "rank", "access", self.manifest["config"]["rank_by"]]
-        return str(self.leaderboard[shown].to_string(index=False))
+        ranking = [self.manifest["config"][key] for key in ("rank_by", "ood_rank_by")]
+        shown = self.leaderboard.filter(["split", "scorer", "rank", "access", *ranking])
+        return str(shown.to_string(index=False))
 
     @property
     def skipped(self) -> dict[str, str]:
@@ -62,7 +65,7 @@ class Result:
                 _write_csv(table, new / f"{_file_name(name)}.csv")
             for job in self.jobs:
                 _write_samples(job, new / "samples" / f"seed-{job.seed}")
-            text = json.dumps(self.manifest | {"files": names}, indent=2)
+            text = json.dumps(self.manifest | {"files": _files(new, new.iterdir())}, indent=2)
             (new / _MANIFEST).write_text(text + "\n", encoding="utf-8")
             for path in earlier:
                 path.rename(new / f"earlier-{path.name}")
@@ -70,28 +73,44 @@ class Result:
                 (new / name).rename(out / name)
 
 
-def check_out(out: Path, names: Sequence[str], *, overwrite: bool) -> list[Path]:
-    """Return the earlier results that writing `names` may replace, or refuse the folder."""
+def check_writable(out: Path) -> None:
+    """Refuse a folder that cannot be made or written."""
     nearest = next(path for path in (out, *out.absolute().parents) if path.exists())
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise InputError(f"results cannot be written to {out}: {nearest} is not a writable folder")
+
+
+def check_out(out: Path, names: Sequence[str], *, overwrite: bool) -> list[Path]:
+    """Return the earlier results that writing `names` may replace, or refuse the folder."""
+    check_writable(out)
     try:
-        ours = set(json.loads((out / _MANIFEST).read_bytes())["files"])
+        ours = {_MANIFEST, *json.loads((out / _MANIFEST).read_bytes())["files"]}
     except (OSError, ValueError, LookupError, TypeError):
         ours = set()
-    present = list(out.iterdir()) if out.is_dir() else []
-    for path in present:
-        if path.name in {*names, *_ALWAYS_WRITTEN} - ours:
-            raise InputError(f"{path} is not uqbench's to replace; choose another --out")
+    replaced = {*names, *_ALWAYS_WRITTEN, *(str(name).partition("/")[0] for name in ours)}
+    earlier = [path for path in out.iterdir() if path.name in replaced] if out.is_dir() else []
+    for name in _files(out, earlier):
+        if name not in ours:
+            raise InputError(f"{out / name} is not uqbench's to replace; choose another --out")
     if ours and not overwrite:
         raise InputError(f"{out} already holds results; choose another --out, or add --overwrite")
-    return [path for path in present if path.name in ours]
+    return earlier
 
 
-def free_folder(name: str) -> Path:
-    """Return `results/NAME`, or `results/NAME-2` and so on if that is taken."""
-    candidates = (Path("results", _file_name(name) + (f"-{n}" if n > 1 else "")) for n in count(1))
-    return next(path for path in candidates if not path.exists())
+def new_folder(name: str) -> Path:
+    """Make `results/NAME`, or `results/NAME-2` and so on. Two runs at once get two folders."""
+    for number in count(1):
+        folder = RESULTS / (_file_name(name) + (f"-{number}" if number > 1 else ""))
+        with suppress(FileExistsError):
+            folder.mkdir(parents=True)
+            break
+    return folder
+
+
+def _files(root: Path, entries: Iterable[Path]) -> list[str]:
+    paths = (path for entry in entries for path in (entry, *entry.rglob("*")))
+    found = (path for path in paths if not path.is_dir() and path.name != ".DS_Store")
+    return sorted(path.relative_to(root).as_posix() for path in found)
 
 
 def _file_name(text: str) -> str:

@@ -5,9 +5,12 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Annotated, Any
 
+import torch
 from pydantic import Field
 from torch import nn
 
+from uqbench.images import Images
+from uqbench.network import Network
 from uqbench.plugin import Plugin
 
 
@@ -19,6 +22,14 @@ class Sampler(Plugin, ABC):
     @abstractmethod
     def layers(self, module: nn.Module) -> list[nn.Module]:
         """List the layers of `module` that may turn random."""
+
+    def prepare(self, network: Network, images: Images, device: torch.device) -> None:
+        """Learn from the training images, or the probe's, before the first draw."""
+
+    @property
+    def prepares(self) -> bool:
+        """Whether the sampler needs such images."""
+        return type(self).prepare is not Sampler.prepare
 
     @abstractmethod
     def randomised(self, module: nn.Module) -> AbstractContextManager[Callable[[Any], Any]]:

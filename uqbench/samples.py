@@ -7,8 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from uqbench.costs import passes
+from uqbench.data import is_labelled
 from uqbench.fields import Batch, Fields
+from uqbench.lineup import Entry
 from uqbench.metric import COLUMNS, Metric
+from uqbench.outputs import Outputs
 from uqbench.panel import Panel
 from uqbench.progress import progress_bar
 from uqbench.scores import Scores, per_sample
@@ -16,25 +20,27 @@ from uqbench.scores import Scores, per_sample
 
 @dataclass
 class Samples:
-    """The rows of one split. `problems` and `notes` are keyed by the column they concern."""
+    """The rows of one split. The dicts are keyed by the column that they concern."""
 
     table: pd.DataFrame
     problems: dict[str, Exception] = field(default_factory=dict)
     notes: dict[str, list[str]] = field(default_factory=dict)
+    tallies: dict[str, Any] = field(default_factory=dict)
+    costs: dict[str, dict[str, float | None]] = field(default_factory=dict)
 
 
-def score_split(panel: Panel, role: str, metrics: Sequence[Metric]) -> Samples:
+def score_split(panel: Panel, role: str, metrics: Sequence[Metric], bins: int) -> Samples:
     """Make the columns `id`, `group`, `loss`, `score:LABEL` and so on."""
     outputs = panel.feed.outputs(role)
-    split = outputs.split
+    split, start = outputs.split, 0
     columns: dict[str, Any] = {"id": split.ids, "group": split.groups}
     problems: dict[str, Exception] = {}
-    start = 0
+    tallies: dict[str, Any] = {}
+    panel.score_seconds.clear()
     with progress_bar(f"Scoring {role}", len(split)) as advance:
         for fields in outputs.batches(panel.needs()):
-            found = _model_columns(fields, metrics) | _scorer_columns(
-                panel.score(fields, role, start)
-            )
+            found = _model_columns(fields, metrics, bins, tallies) if is_labelled(role) else {}
+            found |= _scorer_columns(panel.score(fields, role, start))
             for column, values in found.items():
                 if isinstance(values, Exception):
                     problems.setdefault(column, values)
@@ -52,12 +58,25 @@ def score_split(panel: Panel, role: str, metrics: Sequence[Metric]) -> Samples:
     for column in problems:
         columns.pop(column, None)
         columns.pop(column.replace("score:", "probability:", 1), None)
-    notes = {
-        f"score:{entry.label}": panel.notes[entry.label]
-        + [note for part, note in outputs.notes.items() if part in entry.fields(entry.scorer.needs)]
-        for entry in panel.entries
+    samples = Samples(pd.DataFrame(columns), problems, tallies=tallies)
+    for entry in panel.entries:
+        column = f"score:{entry.label}"
+        samples.notes[column] = panel.notes[entry.label]
+        if column not in problems:
+            samples.costs[column] = _cost(entry, panel, outputs)
+    return samples
+
+
+def _cost(entry: Entry, panel: Panel, outputs: Outputs) -> dict[str, float | None]:
+    inference = panel.source.inference
+    whole, tail = passes(entry, outputs.sampled, inference.network.passes if inference else 1)
+    family = {member.label for member in entry.family()}
+    return {
+        "passes": whole,
+        "tail_passes": tail,
+        "fit_seconds": sum(panel.fit_seconds[label] for label in family),
+        "score_seconds": sum(panel.score_seconds[label] for label in family),
     }
-    return Samples(pd.DataFrame(columns), problems, notes)
 
 
 def _scorer_columns(scores: Mapping[str, Scores | Exception]) -> dict[str, Any]:
@@ -69,19 +88,26 @@ def _scorer_columns(scores: Mapping[str, Scores | Exception]) -> dict[str, Any]:
     return columns
 
 
-def _model_columns(fields: Fields, metrics: Sequence[Metric]) -> dict[str, Any]:
+def _model_columns(
+    fields: Fields, metrics: Sequence[Metric], bins: int, tallies: dict[str, Any]
+) -> dict[str, Any]:
+    """Reduce a batch for the metrics. What they sum over the batches goes into `tallies`."""
     columns: dict[str, Any] = {"loss": per_sample(fields["loss"], len(fields))}
     for name in ("labels", "predictions"):
         if name in fields and fields[name].ndim == 1:
             columns[name] = fields[name].cpu()
     for metric in metrics:
         if wide := metric.needs - COLUMNS:
+            column = f"metric:{metric.name}"
             try:
                 fields.require(wide)
                 batch = Batch(
                     len(fields), metric.needs - {"score", "probability"}, fields.__getitem__
                 )
-                columns[f"metric:{metric.name}"] = per_sample(metric.per_sample(batch), len(fields))
+                if (tally := metric.tally(batch, bins)) is None:
+                    columns[column] = per_sample(metric.per_sample(batch), len(fields))
+                else:
+                    tallies[column] = tally.numpy(force=True) + tallies.get(column, 0)
             except Exception as error:
-                columns[f"metric:{metric.name}"] = error
+                columns[column] = error
     return columns

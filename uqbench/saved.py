@@ -12,7 +12,6 @@ from uqbench.errors import InputError
 from uqbench.fields import Batch
 from uqbench.matching import ID_NAMES, match_rows
 from uqbench.scorer import Scorer
-from uqbench.splits import leaks
 from uqbench.table import Table
 from uqbench.table_files import read_table
 from uqbench.task import Task
@@ -53,8 +52,7 @@ def read_predictions(
         role: read_table(source, task.column_names(), f"the {role} data")
         for role, source in sources.items()
     }
-    data = _with_scores(task.read(tables, None), tables, score_columns)
-    return replace(data, notes=[*data.notes, *leaks(data.splits)])
+    return _with_scores(task.read(tables, None), tables, score_columns)
 
 
 def join_predictions(data: Data, source: object, task: Task, score_columns: Sequence[str]) -> Data:
@@ -62,7 +60,9 @@ def join_predictions(data: Data, source: object, task: Task, score_columns: Sequ
     table = read_table(source, [*task.column_names(), *ID_NAMES], "the predictions")
     ids = np.concatenate([split.ids for split in data.splits.values()])
     sizes = np.cumsum([len(split) for split in data.splits.values()])
-    matched = np.split(match_rows(table, list(map(str, ids)), task.columns.get("id")), sizes[:-1])
+    matched = np.split(
+        match_rows(table, list(map(str, ids)), task.columns.get("id"), data.location), sizes[:-1]
+    )
     tables = {}
     for (role, split), rows in zip(data.splits.items(), matched, strict=True):
         if role != "train":

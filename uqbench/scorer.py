@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -75,7 +75,14 @@ class Scorer(Plugin, ABC):
     members = tuple[str, ...]()
     """The scorers whose `Scores` arrive in `batch.members`."""
     sampler = ""
-    """The source of `samples`. By default it is the config's `default_sampler`."""
+    """The source of `samples`: by default the model's own, or else `default_sampler`."""
+    model_passes = cast("int | None", None)
+    """How often `score` runs the `model` on each input, for the leaderboard's cost."""
+
+    @property
+    def fits(self) -> bool:
+        """Whether the scorer learns from data."""
+        return type(self).fit is not Scorer.fit
 
     @abstractmethod
     def score(self, batch: Batch) -> Tensor | Scores:

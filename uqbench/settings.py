@@ -37,10 +37,6 @@ class Choice(BaseModel):
         return dict(self.model_extra or {})
 
 
-class ModelChoice(Choice):
-    """The type of a scorer's option that picks a model. It is checked before any training."""
-
-
 def suggest(word: str, known: Iterable[str]) -> str:
     """Finish an "unknown name" message with the nearest known name, or else all of them."""
     names = sorted(known)
@@ -58,8 +54,11 @@ def validate(model: type[ModelT], values: Mapping[str, Any], owner: str) -> Mode
         for fault in error.errors():
             key = ".".join(map(str, fault["loc"]))
             if fault["type"] == "extra_forbidden":
-                hint = suggest(key, model.model_fields) if len(fault["loc"]) == 1 else ""
-                faults.append(f"unknown setting {key!r}. {hint}".strip())
+                table: Any = model
+                for part in fault["loc"][:-1]:
+                    table = table.model_fields[part].annotation
+                hint = suggest(str(fault["loc"][-1]), getattr(table, "model_fields", ()))
+                faults.append(f"unknown setting {key!r}. {hint}")
             else:
                 message = fault["msg"].removeprefix("Value error, ")
                 faults.append(f"{key} = {fault['input']!r}: {message}" if key else message)

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from uqbench.data import ROLES, UNSPLIT, Data, Split
 from uqbench.errors import InputError
+from uqbench.fields import ANSWERS
 from uqbench.seeding import derive_seed
 from uqbench.settings import Settings
 
@@ -83,7 +84,7 @@ def assign_roles(data: Data, shares: Shares, seed: int, *, supplied: bool) -> Da
                 f"the {role} split is empty: too few samples or groups for the shares in [splits]"
             )
     ordered = {role: splits[role] for role in ROLES if role in splits}
-    return replace(data, splits=ordered, notes=[*notes, *leaks(ordered)])
+    return replace(data, splits=ordered, notes=notes)
 
 
 def leaks(splits: Mapping[str, Split]) -> Iterator[str]:
@@ -108,7 +109,11 @@ def _contents(split: Split) -> dict[bytes, str]:
     """Map what tells samples apart to their IDs."""
     if split.images is not None:
         return dict(zip(split.images.digests, split.ids, strict=True))
-    wide = [values for values in split.saved.values() if values[0].numel() > _FEW_VALUES]
+    wide = [
+        values
+        for name, values in split.saved.items()
+        if name not in ANSWERS and values[0].numel() > _FEW_VALUES
+    ]
     if not wide:
         return {}
     digests = [hashlib.sha256(row.tobytes()).digest() for row in wide[0].numpy()]

@@ -68,7 +68,8 @@ class Table:
         if isinstance(column, np.ndarray):
             if column.size != len(self):
                 raise InputError(
-                    f"{self.source}: {name} has shape {column.shape}, not one value per row"
+                    f"{self.source}: {name} has shape {column.shape}, not one value per row. "
+                    "Take the argmax of one-hot labels, and call a matrix of outputs `probs` or `logits`"
                 )
             column = column.ravel()
             as_text = column.dtype.kind == "O"
@@ -124,7 +125,7 @@ class Table:
         """Read numbers as a spreadsheet shows them: decimal commas, percent signs and spaces."""
         cells = pc.replace_substring(pc.utf8_trim_whitespace(column), "\N{MINUS SIGN}", "-")
         with_comma = cells.filter(pc.match_substring(cells, ","))
-        if len(with_comma):
+        if len(with_comma) and with_comma[0].as_py()[0] not in "[(":
             like_thousands = pc.match_substring_regex(with_comma, r"^-?[1-9]\d{0,2},\d{3}$")
             unclear = not self.comma_is_decimal and pc.all(like_thousands).as_py()
             if unclear or pc.any(pc.match_substring(cells, ".")).as_py():

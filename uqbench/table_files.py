@@ -1,9 +1,10 @@
 """Read named columns from a file of any supported type, or from objects in memory."""
 
 import math
+import re
 import zipfile
 import zlib
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -138,6 +139,7 @@ def _from_columns(source: str, given: Any, expected: Collection[str]) -> Table:
             else {given.index.name or "index": given.index}
         )
         given = index | dict(given.items())
+    given = {key: column for name, value in given.items() for key, column in _spread(name, value)}
     arrays = {str(name): _as_array(source, name, column) for name, column in given.items()}
     columns = {name: array for name, array in arrays.items() if array.ndim}
     anchors = [name for wanted in expected for name in columns if plain_name(name) == wanted]
@@ -149,7 +151,22 @@ def _from_columns(source: str, given: Any, expected: Collection[str]) -> Table:
     return Table(source, columns, np.arange(len(columns[anchors[0]])))
 
 
+def _spread(name: object, value: Any) -> Iterable[tuple[object, Any]]:
+    """Keep the column names of a DataFrame that stands for one matrix."""
+    if (
+        isinstance(value, pd.DataFrame)
+        and value.shape[1] > 1
+        and not isinstance(value.columns, pd.RangeIndex)
+    ):
+        # Its columns may have the matrix's name before them already, as in logit_0.
+        prefix = rf"(?i)^{re.escape(str(name).removesuffix('s'))}s?([\W_]+|(?=\d))"
+        return [(f"{name}_{re.sub(prefix, '', str(key))}", column) for key, column in value.items()]
+    return [(name, value)]
+
+
 def _as_array(source: str, name: object, column: Any) -> NDArray[Any]:
+    if isinstance(column, list | tuple) and column and isinstance(column[0], torch.Tensor):
+        column = [_as_array(source, name, row) for row in column]
     if isinstance(column, torch.Tensor):
         _refuse_size(source, column.numel() * column.element_size(), max(column.shape, default=0))
         column = column.detach().cpu()

@@ -41,6 +41,18 @@ class Task(Plugin, ABC):
     def reduce(self, output: Any) -> dict[str, Tensor]:
         """Turn what a module returned into fields. The first is what `samples` are made of."""
 
+    def primary(self, output: Any) -> Tensor:
+        """Return the first field of what a module returned."""
+        return next(iter(self.reduce(output).values()))
+
+    def combine(self, samples: Tensor) -> dict[str, Tensor]:
+        """Make one prediction of several members' primary fields, N x members x ..."""
+        raise InputError(f"the task {self.name} cannot combine the members of an ensemble")
+
+    def enrich(self, data: Data) -> Data:
+        """Add what the task's options say of the samples, before any are held out."""
+        return data
+
     def column_names(self) -> list[str]:
         """List the plain names by which the header of saved predictions is known, labels first."""
         return []

@@ -1,6 +1,7 @@
 """Tables for the terminal. All text from users and plugins is shown as it is, never as markup."""
 
 import inspect
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,6 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from uqbench.config import presets
+from uqbench.data import SHIFT, is_labelled
 from uqbench.leaderboard import MODEL_KEYS
 from uqbench.plugin import Plugin, options_of
 from uqbench.registry import KINDS, Registry
@@ -20,28 +22,58 @@ from uqbench.settings import Choice, Settings
 
 def show_result(result: Result, console: Console) -> None:
     """Print the leaderboard with as many metrics as fit, then what is missing and why."""
-    rank_by = result.manifest["config"]["rank_by"]
-    tabled = {name for table in result.tables.values() for name in table}
-    for (dataset, split, model), board in result.leaderboard.groupby(MODEL_KEYS, sort=False):
-        values = result.results.query("split == @split").dropna(subset="value")
+    config, results = result.manifest["config"], result.results.dropna(subset="value")
+    families = {name for table in result.tables.values() for name in table}
+    hidden = {
+        config["rank_by"],
+        config["ood_rank_by"],
+        *families.difference(map(str, config["metrics"])),
+    }
+    shifted = result.leaderboard["split"].str.startswith(SHIFT)
+    for (dataset, split, model), board in result.leaderboard[~shifted].groupby(
+        MODEL_KEYS, sort=False
+    ):
+        values = results[results["split"] == split]
+        rank_by = config["rank_by" if is_labelled(str(split)) else "ood_rank_by"]
         of_model = values.loc[values["scorer"] == "", "metric"].unique()
-        others = [m for m in values["metric"].unique() if m not in {rank_by, *of_model, *tabled}]
-        ranked = board[board["scorer"].isin(values["scorer"])]
-        header = [rank_by, *others]
+        others = [m for m in values["metric"].unique() if m not in {*hidden, *of_model}]
         rows = [
             [_number(row["rank"], 0), row["scorer"], row["access"], _with_spread(row, rank_by)]
             + [_number(row[metric]) for metric in others]
-            for _, row in ranked.iterrows()
+            for _, row in board[board["scorer"].isin(values["scorer"])].iterrows()
         ]
-        table = _fitted(["rank", "scorer", "access", *header], rows, console.width)
-        about = ", ".join(f"{name} {_with_spread(board.iloc[0], name)}" for name in of_model)
-        console.print(
-            Text(f"\n{model} on {dataset} ({split})", "bold"), Text(about), table, sep="\n"
-        )
+        console.print(Text(f"\n{model} on {dataset} ({split})", "bold"))
+        if len(of_model):
+            console.print(
+                Text(", ".join(f"{name} {_with_spread(board.iloc[0], name)}" for name in of_model))
+            )
+        console.print(_fitted(["rank", "scorer", "access", rank_by, *others], rows, console.width))
+    if shifted.any():
+        _show_shifts(result, console)
+    by_reason = defaultdict(list)
     for label, reason in result.skipped.items():
-        console.print(Text(f"Skipped {label}: {reason}", "yellow"), soft_wrap=True)
+        by_reason[reason].append(label)
+    for reason, labels in by_reason.items():
+        console.print(Text(f"Skipped {', '.join(labels)}: {reason}", "yellow"), soft_wrap=True)
     for failure in result.failures:
         console.print(Text(failure, "red"), soft_wrap=True)
+
+
+def _show_shifts(result: Result, console: Console) -> None:
+    """Give each shifted split one line: the model's first metric, and the best scorer."""
+    rank_by, results = result.manifest["config"]["rank_by"], result.results
+    of_model = list(results.loc[results["scorer"] == "", "metric"][:1])
+    best = result.leaderboard.drop_duplicates("split").dropna(subset="rank")
+    rows = [
+        [
+            row["split"],
+            *(_number(row[name]) for name in of_model),
+            row["scorer"],
+            _number(row[rank_by]),
+        ]
+        for _, row in best[best["split"].str.startswith(SHIFT)].iterrows()
+    ]
+    console.print(_fitted(["split", *of_model, "best scorer", rank_by], rows, console.width))
 
 
 def show_plugins(registry: Registry, console: Console) -> None:
@@ -50,11 +82,16 @@ def show_plugins(registry: Registry, console: Console) -> None:
         common = options_of(kind).model_fields
         table = _table([noun, "from", f"all take: {_options(kind, common)}" if common else ""])
         # A family such as adr@10 to adr@100 is listed once.
-        families = {getattr(p, "table", "") or p: p for p in registry.installed(kind)}
+        families = {p.family or p: p for p in registry.installed(kind)}
         for family, plugin in families.items():
             own = [key for key in options_of(plugin).model_fields if key not in common]
+            members = registry.expand(kind, family) if isinstance(family, str) else []
             about = Text((inspect.getdoc(plugin) or "").partition("\n")[0])
-            for title, detail in (("needs", _needs(plugin)), ("options", _options(plugin, own))):
+            for title, detail in (
+                ("members", ", ".join(members)),
+                ("needs", "" if members else _needs(plugin)),
+                ("options", _options(plugin, own)),
+            ):
                 about.append(detail and f"\n{title}: {detail}", "cyan")
             name = family if isinstance(family, str) else plugin.name
             table.add_row(Text(name, "bold"), Text(str(registry.origin(plugin))), about)

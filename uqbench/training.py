@@ -1,15 +1,17 @@
 """The one training loop, for base models and meta-models alike."""
 
+import copy
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, nn
 
 from uqbench.cache import Cache
+from uqbench.costs import Clock
 from uqbench.devices import computing_in, hardware, has_fast_bfloat16
-from uqbench.errors import InputError
+from uqbench.errors import InputError, explain
 from uqbench.images import Images
 from uqbench.progress import progress_bar
 from uqbench.recipe import Recipe
@@ -17,6 +19,7 @@ from uqbench.seeding import seeded
 
 _DEFAULT_EPOCHS = 6
 _DEFAULT_STEPS = 300
+_SECONDS = "training seconds"
 _WARM_UP = 0.2
 _SMALLEST_BATCH = 2
 
@@ -45,6 +48,7 @@ class Trainer:
     device: torch.device
     cache: Cache
     title: str = "model"
+    clock: Clock = field(default_factory=Clock)
 
     def fit(self, objective: Objective, images: Images, targets: Tensor, recipe: Recipe) -> None:
         """Train `objective` in place, and leave it on the device in evaluation mode."""
@@ -55,18 +59,32 @@ class Trainer:
             recipe = recipe.model_copy(update={"precision": "bfloat16" if fast else "float32"})
         # One draw from the caller's stream, whether or not the cache then spares the training.
         seed = int(torch.randint(2**62, ()))
-        key = self.cache.key(
-            objective, images.identity(), targets, recipe.model_dump(), seed, hardware(self.device)
-        )
+
+        def key_now() -> str | None:
+            settings = (recipe.model_dump(), seed, hardware(self.device))
+            return self.cache.key(objective.eval(), images.identity(), targets, settings)
+
+        key = key_now()
         objective.to(self.device)
-        if (weights := self.cache.load(key)) is not None:
-            objective.load_state_dict(weights)
-        else:
+        if (entry := self.cache.load(key)) is not None:
+            self.clock.correction += entry.pop(_SECONDS)
+            objective.load_state_dict(entry)
+            return
+        untrained, start = copy.deepcopy(objective.state_dict()), self.clock.now()
+        try:
             self.train(objective, images, targets, recipe, seed)
-            if not all(weight.isfinite().all() for weight in objective.parameters()):
-                raise InputError(f"training the {self.title} diverged; lower its lr")
-            self.cache.store(key, objective.state_dict())
-        objective.eval()
+        except (RuntimeError, ValueError) as error:
+            if isinstance(error, InputError):
+                raise
+            raise InputError(f"training the {self.title} failed: {explain(error)}") from error
+        if not all(weight.isfinite().all() for weight in objective.parameters()):
+            raise InputError(f"training the {self.title} diverged; lower its lr")
+        trained, seconds = copy.deepcopy(objective.state_dict()), self.clock.now() - start
+        # The weights restore the result only if training changed nothing else.
+        objective.load_state_dict(untrained)
+        if key_now() == key:
+            self.cache.store(key, {**trained, _SECONDS: seconds})
+        objective.load_state_dict(trained)
 
     def train(
         self, objective: Objective, images: Images, targets: Tensor, recipe: Recipe, seed: int

@@ -2,10 +2,11 @@
 
 import argparse
 import pickle
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
@@ -14,7 +15,23 @@ from torch import Tensor, nn
 from uqbench.errors import InputError, explain
 
 # As timm does, prefer the averaged weights where a checkpoint has both.
-_NESTS = ("state_dict_ema", "model_ema", "state_dict", "model_state_dict", "model", "net")
+_NESTS = (
+    "state_dict_ema",
+    "model_ema",
+    "state_dict",
+    "model_state_dict",
+    "model_state",
+    "model",
+    "net",
+)
+# Training scripts store their arguments and scores beside the weights.
+_PLAIN_DATA: list[Any] = [
+    argparse.Namespace,
+    type(Path()),
+    np.dtype,
+    np.float64().__reduce__()[0],
+    *(type(np.dtype(kind)) for kind in ("f4", "f8", "i4", "i8")),
+]
 
 
 def read_tensors(path: Path) -> Any:
@@ -23,8 +40,7 @@ def read_tensors(path: Path) -> Any:
         path = path.expanduser()
         if path.suffix.lower() == ".safetensors":
             return load_file(path)
-        # timm's training script stores its arguments, which are plain data.
-        with torch.serialization.safe_globals([argparse.Namespace]):
+        with torch.serialization.safe_globals(_PLAIN_DATA):
             return torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:
         raise InputError(
@@ -35,27 +51,32 @@ def read_tensors(path: Path) -> Any:
         raise InputError(f"{path} cannot be read: {explain(error)}") from error
 
 
-def read_weights(path: Path) -> dict[str, Tensor]:
-    """Find the state dict in a checkpoint."""
-    content = read_tensors(path)
-    while isinstance(content, Mapping):
-        nests = [content[key] for key in _NESTS if isinstance(content.get(key), Mapping)]
-        if nests:
-            content = nests[0]
-        elif content and all(isinstance(value, Tensor) for value in content.values()):
-            return dict(content)
-        else:
-            break
-    raise InputError(f"{path} holds no state dict, at its top or under any of {', '.join(_NESTS)}")
+def read_weights(path: Path) -> list[Mapping[str, Tensor]]:
+    """Find the state dicts in a checkpoint, the preferred one first."""
+    found = list(_state_dicts(read_tensors(path)))
+    if not found:
+        raise InputError(
+            f"{path} holds no state dict, at its top or under any of {', '.join(_NESTS)}"
+        )
+    return found
+
+
+def _state_dicts(content: object) -> Iterator[Mapping[str, Tensor]]:
+    if isinstance(content, Mapping):
+        for key in _NESTS:
+            yield from _state_dicts(content.get(key))
+        if content and all(isinstance(value, Tensor) for value in content.values()):
+            yield content
 
 
 def load_into_new(
-    build: Callable[[int], nn.Module], outputs: int, weights: Mapping[str, Tensor]
+    build: Callable[[int], nn.Module], outputs: int, found: Sequence[Mapping[str, Tensor]]
 ) -> nn.Module:
-    """Build a module whose head is as wide as the one in `weights`, and load them strictly."""
+    """Build a module whose head is as wide as the one in the weights, and load them strictly."""
     module = build(outputs)
     expected = module.state_dict()
-    weights = _unwrapped(weights, expected)
+    candidates = [_unwrapped(weights, expected) for weights in found]
+    weights = max(candidates, key=lambda candidate: len(candidate.keys() & expected.keys()))
     widths = {
         len(weights[key])
         for key, value in expected.items()
@@ -74,10 +95,20 @@ def load_into_new(
 def _unwrapped(
     weights: Mapping[str, Tensor], expected: Mapping[str, Tensor]
 ) -> Mapping[str, Tensor]:
-    """Drop the prefix of DataParallel, torch.compile or a Lightning module's `self.model`."""
-    while not weights.keys() & expected.keys():
-        prefixes = {key.partition(".")[0] for key in weights}
-        if len(prefixes) > 1 or not all("." in key for key in weights):
-            break
-        weights = {key.partition(".")[2]: value for key, value in weights.items()}
-    return weights
+    """Take the weights under the prefix of a wrapper: DataParallel, torch.compile, Lightning."""
+    first = next(iter(expected), "")
+    prefixes = [key.removesuffix(first) for key in weights if key.endswith(f".{first}")]
+    inner = [
+        {
+            key.removeprefix(prefix): value
+            for key, value in weights.items()
+            if key.startswith(prefix)
+        }
+        for prefix in prefixes
+    ]
+    fitting = [one for one in inner if expected.keys() <= one.keys()]
+    if first in weights or not inner:
+        return weights
+    if len(fitting) > 1:
+        raise InputError(f"the checkpoint holds several models, under {' and '.join(prefixes)}")
+    return (fitting or inner)[0]

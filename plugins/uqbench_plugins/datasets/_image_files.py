@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from uqbench import DataError, InputError, progress_bar
+from uqbench import DataError, InputError, Split, progress_bar, unlabelled
 
 from ._own import Raw
 from ._pixels import Header, common_header, header_of
@@ -59,6 +59,25 @@ def read_class_folders(
     if ignored:
         notes.append(f"Files ignored as no images: {len(ignored):,}, such as {ignored[0]}.")
     return parts, sorted({path.name for paths in classes.values() for path in paths}), notes
+
+
+def read_loose_images(folder: Path) -> Split:
+    """Return every image under a folder, whatever its sub-folders are called."""
+    files = [file for file in _walk(str(folder), set()) if _is_image(file)]
+    if not files:
+        raise InputError(f"{folder} holds no images ({', '.join(_SUFFIXES)})")
+    digests, headers = zip(*_scan(folder.name, files), strict=True)
+    images = StreamedImages(
+        files, list(digests), common_header(headers)[0], _load, thread_safe=True
+    )
+    return unlabelled(
+        np.array([_printable(os.path.relpath(f, folder)) for f in files], object), images
+    )
+
+
+def holds_images(path: Path) -> bool:
+    """Tell whether a folder has images directly in it."""
+    return path.is_dir() and any(visible(p.name) and _is_image(p.name) for p in path.iterdir())
 
 
 def _is_image(name: str) -> bool:

@@ -10,13 +10,18 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
-from uqbench import ID_NAMES, Data, Dataset, Images, InputError, Split, match_rows, read_table
-
-ROLE_NAMES = {
-    **{role: role for role in ("train", "probe", "calibration", "test", "all")},
-    **dict.fromkeys(("val", "valid", "validation"), "probe"),
-}
-MAX_CLASSES = 1_000_000
+from uqbench import (
+    ID_NAMES,
+    MAX_CLASSES,
+    ROLE_NAMES,
+    Data,
+    Dataset,
+    Images,
+    InputError,
+    Split,
+    match_rows,
+    read_table,
+)
 
 
 class Raw(NamedTuple):
@@ -34,6 +39,11 @@ class OwnDataset(Dataset):
     groups: Path | None = None
     group_column: str | None = None
     group_pattern: re.Pattern[str] | None = None
+
+    @property
+    def location(self) -> str:
+        """The folder that the IDs are paths in."""
+        return ""
 
     def assemble(
         self,
@@ -71,7 +81,13 @@ class OwnDataset(Dataset):
             start += len(labels)
         highest = max(int(split.labels.max()) for split in splits.values())
         classes = classes or [str(number) for number in range(highest + 1)]
-        return Data(splits, classes, labels_are_outputs=ordered or not named, notes=notes)
+        return Data(
+            splits,
+            classes,
+            labels_are_outputs=ordered or not named,
+            location=self.location,
+            notes=notes,
+        )
 
     def _groups(self, ids: NDArray[Any]) -> NDArray[Any] | None:
         if self.groups and self.group_pattern:
@@ -85,7 +101,7 @@ class OwnDataset(Dataset):
         columns = columns or table.find(("patient", "patientid", "subject", "video", "videoid"))
         if len(columns) != 1:
             raise InputError(f"{table.source}: name its column of groups with dataset.group_column")
-        rows = match_rows(table, list(ids))
+        rows = match_rows(table, list(ids), None, self.location)
         if len(missing := ids[rows < 0]):
             raise InputError(
                 f"{table.source} has no group for {len(missing):,} images, such as {missing[0]}"

@@ -5,10 +5,22 @@ from typing import Any, Literal
 
 import numpy as np
 
-from uqbench import ArrayImages, Data, Dataset, InputError, hookimpl, numbered, read_table
+from uqbench import (
+    ROLE_NAMES,
+    ArrayImages,
+    Data,
+    Dataset,
+    InputError,
+    Split,
+    Table,
+    hookimpl,
+    numbered,
+    read_table,
+    unlabelled,
+)
 
-from ._image_files import read_class_folders, visible
-from ._own import ROLE_NAMES, OwnDataset, Raw, by_role
+from ._image_files import holds_images, read_class_folders, read_loose_images, visible
+from ._own import OwnDataset, Raw, by_role
 from ._pixels import as_channels_first
 
 
@@ -33,17 +45,33 @@ class Files(OwnDataset):
     def title(self) -> str:
         return self.path.absolute().resolve().name.removesuffix(".npz")
 
-    def load(self, root: Path) -> Data:
-        top = self.path.expanduser().absolute()
+    @property
+    def location(self) -> str:
+        return self.path.expanduser().absolute().as_posix()
+
+    def _splits(self) -> tuple[dict[str, Path], list[str]]:
+        """Return the entries that are splits, and the names of those that are not."""
+        top = Path(self.location)
         entries = [p for p in sorted(top.iterdir()) if visible(p.name)] if top.is_dir() else []
         entries = [p for p in entries if p.is_dir() or p.suffix.lower() == ".npz"]
-        named = {
-            p.name: p
-            for p in entries
-            if p.name.lower().removesuffix(".npz") in ROLE_NAMES.keys() - {"all"}
-        }
-        sources = by_role(named) or {"all": top}
-        others = [path.name for path in entries if named and path.name not in named]
+        roles = ROLE_NAMES.keys() - {"all"}
+        named = {p.name: p for p in entries if p.name.lower().removesuffix(".npz") in roles}
+        others = [path.name for path in entries if path.name not in named]
+        # Among vehicles, a folder of images called train is a class.
+        if not named or (others and all(map(holds_images, named.values()))):
+            return {"all": top}, []
+        return by_role(named), others
+
+    def load_unlabelled(self, root: Path) -> Split:
+        sources, _ = self._splits()
+        path = sources.get("test") or next(iter(sources.values()))
+        if path.is_dir():
+            return read_loose_images(path)
+        table = read_table(path, ["images"])
+        return unlabelled(numbered(self.title, len(table)), self._images(table))
+
+    def load(self, root: Path) -> Data:
+        top, (sources, others) = Path(self.location), self._splits()
         notes = [f"Not a split, and so ignored: {', '.join(others[:5])}."] if others else []
 
         if all(path.is_dir() for path in sources.values()):
@@ -61,19 +89,12 @@ class Files(OwnDataset):
             raise InputError(f"{path} is a folder, but the other splits are .npz files")
         table = read_table(path, ["labels"])
         column = {key: next(iter(table.find([key])), None) for key in ("ids", "groups", "classes")}
-        images, labels = (table.columns[table.find((), key)[0]] for key in ("images", "labels"))
+        images, labels = self._images(table), table.columns[table.find((), "labels")[0]]
         if len(images) != len(table) or labels.size != len(table):
             raise InputError(
-                f"{path} has images of shape {images.shape} and labels of shape "
-                f"{labels.shape}; it needs one label per image"
+                f"{path} has {len(images)} images and labels of shape {labels.shape}; "
+                "it needs one label per image"
             )
-        try:
-            pixels = as_channels_first(images, self.layout)
-        except ValueError as error:
-            raise InputError(f"{path}: {error}") from None
-        if pixels.is_floating_point():
-            for row in np.flatnonzero(~np.isfinite(pixels.flatten(1).sum(1).numpy()))[:1]:
-                raise table.fault(row, "the image has pixels that are NaN or infinite")
         ids = table.text(column["ids"]) if column["ids"] else numbered(role, len(table))
         groups = table.text(column["groups"]) if column["groups"] else None
         labels = (
@@ -82,7 +103,19 @@ class Files(OwnDataset):
             else table.text(table.find((), "labels")[0])
         )
         classes = table.columns[column["classes"]].astype(str).tolist() if column["classes"] else []
-        return Raw(ids, labels, ArrayImages(pixels), groups), classes
+        return Raw(ids, labels, images, groups), classes
+
+    def _images(self, table: Table) -> ArrayImages:
+        try:
+            pixels = as_channels_first(table.columns[table.find((), "images")[0]], self.layout)
+        except InputError:
+            raise
+        except ValueError as error:
+            raise InputError(f"{table.source}: {error}") from None
+        if pixels.is_floating_point():
+            for row in np.flatnonzero(~np.isfinite(pixels.flatten(1).sum(1).numpy()))[:1]:
+                raise InputError(f"{table.source}, row {row}: the image has NaN or infinite pixels")
+        return ArrayImages(pixels)
 
 
 @hookimpl

@@ -12,7 +12,17 @@ from PIL import Image
 from torch.utils.data import Dataset as TorchDataset
 from torch.utils.data import IterableDataset
 
-from uqbench import Data, DataError, Dataset, InputError, Shape, hookimpl, numbered, progress_bar
+from uqbench import (
+    Data,
+    DataError,
+    Dataset,
+    InputError,
+    Shape,
+    Split,
+    hookimpl,
+    numbered,
+    progress_bar,
+)
 
 from ._own import OwnDataset, Raw, by_role
 from ._pixels import Header, as_channels_first, common_header, header_of
@@ -37,8 +47,22 @@ class Torch(OwnDataset):
         )
         return {"source": spec} if indexed or isinstance(spec, TorchDataset) else None
 
+    def load_unlabelled(self, root: Path) -> Split:
+        source = self.source
+        if isinstance(source, Mapping):
+            source = by_role(source).get("test") or next(iter(source.values()))
+        items = list(source) if isinstance(source, IterableDataset) else source
+        return self._read({"all": _Unlabelled(items)}).splits["all"]
+
     def load(self, root: Path) -> Data:
         given = by_role(self.source) if isinstance(self.source, Mapping) else {"all": self.source}
+        if any(isinstance(items, str | Path) for items in given.values()):
+            raise InputError(
+                "a dict of splits holds torch Datasets; put folders side by side in one"
+            )
+        return self._read(given)
+
+    def _read(self, given: Mapping[str, Any]) -> Data:
         sets = {k: list(v) if isinstance(v, IterableDataset) else v for k, v in given.items()}
         scans = {role: self._scan(role, items) for role, items in sets.items()}
         pillow = isinstance(_unpack(next(iter(sets.values()))[0])[0], Image.Image)
@@ -72,7 +96,9 @@ class Torch(OwnDataset):
             for part in parts.values()
         ):
             classes = ()  # A target_transform has made the names stale.
-        return self.assemble(parts, classes, ordered=bool(classes))
+        # An ImageFolder's numbers say no more of a model's outputs than its folders do.
+        folders = any(hasattr(items, "loader") for items in sets.values())
+        return self.assemble(parts, classes, ordered=bool(classes) and not folders)
 
     def _scan(self, role: str, items: Any) -> list[tuple[bytes, Header, Any]]:
         """Read every item once, for its label and for the hash of its pixels."""
@@ -112,6 +138,22 @@ class Torch(OwnDataset):
         array = image.numpy(force=True) if is_tensor else np.asarray(image)
         layout = self.layout or ("NCHW" if is_tensor else None)
         return as_channels_first(array[None], layout)[0].permute(1, 2, 0).numpy()
+
+
+class _Unlabelled:
+    """Items of which only the image counts, so that they need have no label."""
+
+    def __init__(self, items: Any) -> None:
+        self.items = items
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __getitem__(self, index: int) -> tuple[Any, int]:
+        item = self.items[index]
+        if isinstance(item, Mapping):
+            return _unpack({**item, "label": 0})
+        return item[0] if isinstance(item, tuple | list) else item, 0
 
 
 def _unpack(item: Any) -> tuple[Any, Any]:

@@ -13,7 +13,7 @@ class Adr(Metric):
 
     higher_is_better = True
     loss_kinds = frozenset({"binary"})
-    table = "adr"
+    family = "adr"
     percent: ClassVar[int]
 
     def compute(self, outcomes: Outcomes) -> float:

@@ -59,13 +59,9 @@ class FailureAuroc(Metric):
     loss_kinds = frozenset({"binary"})
 
     def compute(self, outcomes: Outcomes) -> float:
-        total = outcomes.curve.total
-        wrong, right = total[-1], len(total) - total[-1]
-        if not (wrong and right):
-            raise Skip(f"every prediction is {'wrong' if wrong else 'right'}")
-        # Summing the running error count gives the pairs with an error on top, and the rest.
-        inverted = total.sum() - wrong * (wrong + 1) / 2
-        return float(np.clip(1 - inverted / (wrong * right), 0, 1))
+        if outcomes.loss.min() == outcomes.loss.max():
+            raise Skip(f"every prediction is {'wrong' if outcomes.loss[0] else 'right'}")
+        return outcomes.curve.auroc
 
 
 @hookimpl

@@ -1,6 +1,5 @@
 """GoogLeNet."""
 
-from collections import OrderedDict
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -27,13 +26,8 @@ class GoogLeNet(TorchvisionModel):
         scale = {"mean": 0.5, "std": 0.5} if self.pretrained else {}
         return super().usual_preprocessing(shape) | scale
 
-    def build(self, shape: Shape, outputs: int) -> nn.Module:
-        module = self.architecture(
-            outputs, dropout=self.dropout, aux_logits=False, init_weights=True
-        )
-        *trunk, dropout, head = module.named_children()
-        # As a sequence it is evident that only the last two layers need repeating for samples.
-        return nn.Sequential(OrderedDict([*trunk, ("flatten", nn.Flatten()), dropout, head]))
+    def layers(self, shape: Shape, outputs: int) -> nn.Sequential:
+        return self.architecture(outputs, dropout=self.dropout, aux_logits=False, init_weights=True)
 
 
 @hookimpl

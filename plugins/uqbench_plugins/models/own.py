@@ -32,6 +32,9 @@ class OwnModule(ReadyModel):
 
     @cached_property
     def _module(self) -> nn.Module:
+        return self._checked()
+
+    def _checked(self) -> nn.Module:
         module = self._make()
         if not isinstance(module, nn.Module):
             raise InputError(f"the model is a {type(module).__name__}, not an nn.Module")
@@ -57,27 +60,36 @@ class OwnModule(ReadyModel):
 
     def class_names(self) -> Sequence[str]:
         module = self._module
-        if self.weights:
-            return ()
         if config := getattr(module, "pretrained_cfg", None):
             return timm_classes({**config, "num_classes": getattr(module, "num_classes", 0)})
         return hub_classes(getattr(module, "config", None))
 
     def build(self, shape: Shape, outputs: int) -> nn.Module:
-        # deepcopy refuses the computed weights that weight_norm and pruning leave on a layer.
-        computed = {
-            id(value): value.detach().clone()
-            for layer in self._module.modules()
-            for value in vars(layer).values()
-            if isinstance(value, Tensor) and not value.is_leaf
-        }
-        try:
-            with torch.no_grad():
-                return copy.deepcopy(self._module, computed).float()
-        except Exception as error:
-            raise InputError(
-                f"{self.title} cannot be copied, and is never run in place: {error}"
-            ) from error
+        # A module to be trained is made afresh, so that each seed has its own first weights.
+        module = _copy(self._module if self.supplied else self._checked())
+        heads = [layer for layer in module.modules() if isinstance(layer, nn.Linear)][-1:]
+        for head in heads if self.weights else ():
+            # Every value is about to be replaced, so only the shape matters.
+            wider = nn.Linear(head.in_features, outputs, bias=head.bias is not None)
+            head.out_features, head.weight, head.bias = outputs, wider.weight, wider.bias
+        return module
+
+
+def _copy(module: nn.Module) -> nn.Module:
+    # deepcopy refuses the computed weights that weight_norm and pruning leave on a layer.
+    computed = {
+        id(value): value.detach().clone()
+        for layer in module.modules()
+        for value in vars(layer).values()
+        if isinstance(value, Tensor) and not value.is_leaf
+    }
+    try:
+        with torch.no_grad():
+            return copy.deepcopy(module, computed).float()
+    except Exception as error:
+        raise InputError(
+            f"the model cannot be copied, and is never run in place: {error}"
+        ) from error
 
 
 class ModuleFile(OwnModule):
@@ -115,9 +127,7 @@ class HuggingFace(OwnModule):
 
     @classmethod
     def claim(cls, spec: object) -> dict[str, Any] | None:
-        if isinstance(spec, str) and spec.startswith("hf:"):
-            return {"source": spec.removeprefix("hf:")}
-        return None
+        return cls.after_name(spec, "source")
 
     @property
     def title(self) -> str:

@@ -1,10 +1,17 @@
 """Residual networks."""
 
+from collections import OrderedDict
+from typing import Any
+
+from pydantic import PositiveInt
 from torch import nn
 
 from uqbench import Model, Shape, hookimpl
 
+from ._built_in import BuiltInModel
 from ._torchvision import TorchvisionModel
+
+_CITATION = "He et al. 2016, arXiv:1512.03385"
 
 
 class ResNet18(TorchvisionModel):
@@ -14,9 +21,9 @@ class ResNet18(TorchvisionModel):
     """
 
     name = "resnet18"
-    citation = "He et al. 2016, arXiv:1512.03385"
+    citation = _CITATION
 
-    def build(self, shape: Shape, outputs: int) -> nn.Module:
+    def layers(self, shape: Shape, outputs: int) -> nn.Sequential:
         return self.architecture(outputs)
 
 
@@ -26,6 +33,36 @@ class ResNet50(ResNet18):
     name = "resnet50"
 
 
+class CifarResNet18(BuiltInModel):
+    """ResNet-18 for 32 px images: it starts with one 3 x 3 convolution and no pooling."""
+
+    name = "resnet18-cifar"
+    citation = _CITATION
+
+    width: PositiveInt = 64
+
+    def usual_preprocessing(self, shape: Shape) -> dict[str, Any]:
+        return {"size": shape.within(32, 32), "mean": 0.5, "std": 0.25}
+
+    def layers(self, shape: Shape, outputs: int) -> nn.Sequential:
+        from torchvision.models.resnet import BasicBlock, conv1x1, conv3x3
+
+        before = self.width
+        layers: dict[str, nn.Module] = {
+            "conv1": conv3x3(shape.channels, before),
+            "bn1": nn.BatchNorm2d(before),
+            "relu": nn.ReLU(inplace=True),
+        }
+        for stage in range(4):
+            after, stride = self.width << stage, 2 if stage else 1
+            shortcut = nn.Sequential(conv1x1(before, after, stride), nn.BatchNorm2d(after))
+            first = BasicBlock(before, after, stride, shortcut if stage else None)
+            layers[f"layer{stage + 1}"] = nn.Sequential(first, BasicBlock(after, after))
+            before = after
+        layers |= {"avgpool": nn.AdaptiveAvgPool2d(1), "flatten": nn.Flatten()}
+        return nn.Sequential(OrderedDict(layers | {"fc": nn.Linear(before, outputs)}))
+
+
 @hookimpl
 def uqbench_models() -> list[type[Model]]:
-    return [ResNet18, ResNet50]
+    return [ResNet18, ResNet50, CifarResNet18]

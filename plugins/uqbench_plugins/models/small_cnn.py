@@ -8,12 +8,13 @@ from torch import nn
 
 from uqbench import Model, Shape, hookimpl
 
+from ._built_in import BuiltInModel
 
-class SmallCnn(Model):
+
+class SmallCnn(BuiltInModel):
     """Four convolutions with batch normalisation, a hidden layer, dropout and a linear head."""
 
     name = "small-cnn"
-    channels_last = True
 
     width: PositiveInt = 32
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.3
@@ -21,7 +22,7 @@ class SmallCnn(Model):
     def usual_preprocessing(self, shape: Shape) -> dict[str, Any]:
         return {"size": shape.within(8, 64), "mean": 0.5, "std": 0.25}
 
-    def build(self, shape: Shape, outputs: int) -> nn.Module:
+    def layers(self, shape: Shape, outputs: int) -> nn.Sequential:
         layers: list[nn.Module] = []
         channels, height, width = shape
         for filters, largest_map in zip((1, 1, 2, 2), (16, 16, 8, 4), strict=True):

@@ -3,7 +3,9 @@
 from pydantic import PositiveFloat
 from torch import Tensor
 
-from uqbench import Batch, Scorer, hookimpl, precise
+from uqbench import Batch, Scorer, Skip, hookimpl, precise
+
+_ROUNDING = 1e-5
 
 
 class Energy(Scorer):
@@ -19,7 +21,10 @@ class Energy(Scorer):
     temperature: PositiveFloat = 1.0
 
     def score(self, batch: Batch) -> Tensor:
-        return self.temperature * (precise(batch.logits) / self.temperature).logsumexp(-1)
+        energy = self.temperature * (precise(batch.logits) / self.temperature).logsumexp(-1)
+        if len(batch) > 1 and batch.logits[:16].logsumexp(-1).abs().max() < _ROUNDING:
+            raise Skip("the logits are log-probabilities, whose energy is always 0")
+        return energy
 
 
 @hookimpl

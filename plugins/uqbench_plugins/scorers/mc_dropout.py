@@ -1,6 +1,8 @@
-"""Monte Carlo dropout."""
+"""Monte Carlo dropout, and the same with other sources of samples."""
 
-from uqbench import Batch, Scorer, Scores, hookimpl, log_odds, precise
+from uqbench import Batch, Scorer, Scores, hookimpl
+
+from ._averaging import mean_probability
 
 
 class McDropout(Scorer):
@@ -16,11 +18,25 @@ class McDropout(Scorer):
     sampler = "dropout"
 
     def score(self, batch: Batch) -> Scores:
-        summed = precise(batch.samples).log_softmax(-1).logsumexp(1)
-        odds = log_odds(summed, batch.predictions)
-        return Scores(odds, odds.sigmoid())
+        return mean_probability(batch.samples, batch.predictions)
+
+
+class McDropConnect(McDropout):
+    """The mean probability of the predicted class under randomly dropped weights."""
+
+    name = "mc-dropconnect"
+    citation = "Mobiny et al. 2021, arXiv:1906.04569"
+    sampler = "dropconnect"
+
+
+class McBatchNorm(McDropout):
+    """The mean probability of the predicted class under the statistics of training batches."""
+
+    name = "mc-batchnorm"
+    citation = "Teye, Azizpour and Smith 2018, arXiv:1802.06455"
+    sampler = "batchnorm"
 
 
 @hookimpl
 def uqbench_scorers() -> list[type[Scorer]]:
-    return [McDropout]
+    return [McDropout, McDropConnect, McBatchNorm]

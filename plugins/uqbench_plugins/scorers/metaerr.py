@@ -9,11 +9,9 @@ from torch.nn.functional import cross_entropy, mse_loss
 from uqbench import (
     Batch,
     FitData,
-    Model,
     ModelChoice,
     Preprocessing,
     Recipe,
-    Registry,
     Scorer,
     Scores,
     Skip,
@@ -52,7 +50,7 @@ class MetaErr(Scorer):
             raise Skip(
                 f"the base model has {what} on the probe split, so there is nothing to learn"
             )
-        model = data.find_model(self.model)
+        model = self.model.plugin()
         self._network = model.network(model.preprocessing(data.images.shape), self._outputs)
         if self._binary:
             objective, targets = Supervised(self._network, cross_entropy), (loss == 0).long()
@@ -84,7 +82,7 @@ class MetaErr(Scorer):
             weights.pop("binary"),
             Preprocessing(**weights.pop("preprocessing")),
         )
-        self._network = Registry().create(Model, self.model).network(preprocessing, self._outputs)
+        self._network = self.model.plugin().network(preprocessing, self._outputs)
         self._network.to(next(iter(weights.values())).device).eval().load_state_dict(weights)
 
     @property

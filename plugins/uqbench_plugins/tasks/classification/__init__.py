@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from functools import partial
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 from uqbench import (
     Data,
     DataError,
+    InputError,
     Model,
     Objective,
     Rule,
@@ -17,6 +19,7 @@ from uqbench import (
     Table,
     Task,
     hookimpl,
+    is_labelled,
     log_odds,
     plain_name,
     precise,
@@ -24,7 +27,9 @@ from uqbench import (
 
 from ._class_map import apply_class_map, require_one_order
 from ._columns import NAMES
+from ._names import all_numbers, lookup
 from ._saved import read_saved
+from ._soft_labels import add_soft_labels
 
 _STANDARD_ERRORS = 3
 
@@ -59,6 +64,20 @@ class Classification(Task):
     label_offset: int | None = None
     """Added to the labels of saved predictions: -1 if they count from 1 and the outputs from 0."""
 
+    soft_labels: Any = None
+    """A file or table with votes or a distribution for each test sample."""
+    output: Literal["logits", "probs"] | None = None
+    """What the model returns. Unset, it is logits, and what looks otherwise is refused."""
+
+    def enrich(self, data: Data) -> Data:
+        return data if self.soft_labels is None else add_soft_labels(data, self.soft_labels)
+
+    def combine(self, samples: Tensor) -> dict[str, Tensor]:
+        # The softmax of these is the mean probability, and their energy the mean energy.
+        energies = samples.logsumexp(-1, keepdim=True)
+        mean = (samples - energies).logsumexp(1) - math.log(samples.shape[1])
+        return {"logits": mean + energies.mean(1)}
+
     def column_names(self) -> list[str]:
         roles = sorted(self.columns, key=lambda role: role != "labels")
         chosen = [plain_name(self.columns[role]) for role in roles]
@@ -73,8 +92,15 @@ class Classification(Task):
             return apply_class_map(data, self.class_map)
         if model is not None and model.supplied and data.classes:
             names = model.class_names()
-            if set(data.classes) <= set(names):
-                return apply_class_map(data, names)
+            found = dict(zip(data.classes, lookup(data.classes, names), strict=True))
+            unknown = [name for name, output in found.items() if output < 0]
+            if not unknown:
+                return apply_class_map(data, found)
+            if len(unknown) < len(found) and not data.labels_are_outputs and not all_numbers(found):
+                raise InputError(
+                    f"the model names its classes, but none of them {unknown[0]!r}; "
+                    "say which output each class is with --class-map"
+                )
             require_one_order(data)
         return data
 
@@ -83,20 +109,29 @@ class Classification(Task):
         return max(len(data.classes), highest + 1, 2)
 
     def objective(self, network: nn.Module) -> Objective:
-        return Supervised(network, _cross_entropy)
+        return Supervised(network, partial(_cross_entropy, given=self.output))
 
     def reduce(self, output: Any) -> dict[str, Tensor]:
-        return {"logits": _logits(output)}
+        if isinstance(output, Mapping) and "samples" in output:
+            return {"logits": output["logits"], "samples": output["samples"]}
+        return {"logits": _logits(output, self.output)}
 
     def check(self, fields: Mapping[str, Tensor], data: Data) -> None:
         width = fields["logits"].shape[1]
+        if self.output is None and _look_like_probabilities(fields["logits"]):
+            raise DataError(
+                "the model's outputs look like probabilities, and a second softmax would distort "
+                "them; say what they are with --set task.output=probs or task.output=logits"
+            )
         if not data.labels_are_outputs and width != len(data.classes):
             raise DataError(
                 f"the model has {width} outputs but the data {len(data.classes)} classes; "
                 "say which output each class is with --class-map"
             )
-        for split in data.splits.values():
-            if (outside := (split.labels < 0) | (split.labels >= width)).any():
+        for role, split in data.splits.items():
+            if (outside := (split.labels < 0) | (split.labels >= width)).any() and is_labelled(
+                role
+            ):
                 row = int(outside.int().argmax())
                 raise DataError(
                     f"{split.ids[row]} has label {int(split.labels[row])}, but the model's "
@@ -116,7 +151,14 @@ class Classification(Task):
         ]
 
 
-def _logits(output: Any) -> Tensor:
+def _look_like_probabilities(logits: Tensor) -> bool:
+    if not ((logits >= 0) & (logits <= 1)).all():
+        return False
+    single = logits.shape[1] == len(("padding", "output")) and not logits[:, 0].any()
+    return bool(single and len(logits) > 1) or bool(((logits.sum(1) - 1).abs() < 1e-2).all())
+
+
+def _logits(output: Any, given: str | None) -> Tensor:
     """Find the logits in a tensor, a Hugging Face output, or a tuple with auxiliary outputs."""
     if isinstance(output, Mapping):
         output = output.get("logits")
@@ -126,12 +168,15 @@ def _logits(output: Any) -> Tensor:
         found = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
         raise DataError(f"a classifier must return logits, N x classes, but this one gave {found}")
     logits = output.reshape(len(output), -1)
+    if given == "probs":
+        probs = torch.cat([1 - logits, logits], 1) if logits.shape[1] == 1 else logits
+        return probs.float().clamp(min=torch.finfo().tiny).log()
     # A binary model's single output is the log-odds of class 1.
     return nn.functional.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits
 
 
-def _cross_entropy(output: Any, labels: Tensor) -> Tensor:
-    return nn.functional.cross_entropy(_logits(output), labels)
+def _cross_entropy(output: Any, labels: Tensor, given: str | None) -> Tensor:
+    return nn.functional.cross_entropy(_logits(output, given), labels)
 
 
 @hookimpl

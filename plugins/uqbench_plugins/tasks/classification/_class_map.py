@@ -10,9 +10,8 @@ from unicodedata import normalize
 
 import torch
 
-from uqbench import Data, InputError, read_table
+from uqbench import MAX_CLASSES, Data, InputError, Split, read_table
 
-MAX_CLASSES = 1_000_000
 _NAME_COLUMNS = ("name", "class", "folder", "classname", "wnid", "synset")
 _INDEX_COLUMNS = ("index", "output", "idx", "id", "classindex", "classid", "label")
 
@@ -51,10 +50,18 @@ def apply_class_map(data: Data, class_map: object) -> Data:
         raise InputError(f"the class map gives {bad[0]!r} the output {outputs[bad[0]]!r}")
     renumbered = torch.tensor([outputs[name] for name in data.classes])
     names = {index: name for name, index in outputs.items()}
-    splits = {role: replace(s, labels=renumbered[s.labels]) for role, s in data.splits.items()}
+    splits = {role: _renumbered(split, renumbered) for role, split in data.splits.items()}
     classes = [names.get(index, f"output {index}") for index in range(max(names) + 1)]
     used = {name: outputs[name] for name in data.classes}
     return replace(data, splits=splits, classes=classes, labels_are_outputs=True, class_map=used)
+
+
+def _renumbered(split: Split, outputs: torch.Tensor) -> Split:
+    saved = dict(split.saved)
+    if "soft_labels" in saved:
+        wider = saved["soft_labels"].new_zeros(len(split), int(outputs.max()) + 1)
+        saved["soft_labels"] = wider.index_add_(1, outputs, saved["soft_labels"])
+    return replace(split, labels=outputs[split.labels], saved=saved)
 
 
 def _read(class_map: Any, names: Sequence[str]) -> dict[str, Any]:

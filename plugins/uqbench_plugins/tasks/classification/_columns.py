@@ -14,11 +14,14 @@ NAMES = {
         "gtlabel groundtruth actual actuallabel actualclass trueclass class observed obs",
         "predictions": "prediction predictions pred preds predicted predlabel predlabels ypred "
         "predictedlabel predictedlabels yhat predclass predictedclass",
-        "confidence": "confidence confidences conf maxprob maxprobability topprob msp",
+        "confidence": "confidence confidences conf maxprob maxprobability topprob msp confidencescore "
+        "predconf predconfidence top1prob top1confidence maxsoftmax",
         "logits": "logits logit ylogits ylogit",
         "probs": f"{_PROBABILITY} p yprob yprobs yproba ypredproba predprob predprobs predproba "
-        "predictedprobability",
+        "predictedprobability predictedprob predictionprob predictionprobability",
         "log_probs": "logprobs logprob logprobabilities logsoftmax",
+        "soft_labels": "softlabels counts votes",
+        "logit_samples": "logitsamples samplelogits",
         "features": "features feats embeddings embedding",
         "groups": "group groups groupid",
         "classes": "classes classnames",
@@ -28,13 +31,15 @@ _PREFIXES = {
     "log_probs": r"log[\W_]?probs?",
     "logits": "logits?",
     "probs": _PROBABILITY.replace(" ", "|") + r"|p|\.pred",
+    "soft_labels": r"soft[\W_]?labels?|counts?|votes?",
     "features": "features?|feats?|embeddings?|emb",
 }
 
 _STATISTIC = re.compile(
-    r"max|min|mean|sum|std|norm|margin|gap|diff|entropy|value|top_?\d+", re.IGNORECASE
+    r"(?i)max|min|mean|sum|std|norm|margin|gap|diff|entropy|value|top_?\d+|class|label|target|gt"
+    r"|(true|pred|predicted)[\W_]?(class|label)|pred|predicted|correct"
 )
-"""A column such as logit_max sums the others up, and is no class."""
+"""A column such as logit_max says something of the others, and is no class."""
 
 
 class Matrix(NamedTuple):
@@ -61,33 +66,49 @@ def find_matrix(table: Table, role: str, chosen: Mapping[str, str]) -> Matrix | 
     whole = find_column(table, role, chosen)
     if whole and (role in chosen or getattr(table.columns[whole], "ndim", 1) > 1):
         return Matrix([whole], [])
-    words = _PREFIXES[role]
-    reserved = {plain_name(name) for name in chosen.values()}.union(*NAMES.values())
-    families: dict[str, dict[str, str]] = {}
-    for name in table.columns:
-        found = re.fullmatch(
-            rf"(?P<before>{words})(?:[\W_]+(?:class[\W_]*(?=\d))?|(?=\d))(?P<class>.+?)[\])]?"
-            rf"|(?P<first>.+?)[\W_]+(?P<after>{words})",
-            name,
-            re.IGNORECASE,
-        )
-        if found and plain_name(name) not in reserved:
-            family = (found["before"] or "_" + found["after"]).lower()
-            if not _STATISTIC.fullmatch(suffix := found["class"] or found["first"]):
-                families.setdefault(family, {})[name] = suffix
-    # One column that merely starts with p is no class probability.
+    families = _families(table, _PREFIXES[role], chosen)
+    # One column alone must not outrank a column whose name leaves no doubt.
+    lone_counts = not (whole or find_column(table, "confidence", chosen))
     families = {
-        family: members
-        for family, members in families.items()
-        if len(members) > 1 or (family not in {"p", "_p"} and not whole)
+        k: v for k, v in families.items() if len(v) > 1 or (lone_counts and k.strip("_") != "p")
     }
     if len(families) > 1:
         first, second, *_ = (next(iter(members)) for members in families.values())
         raise InputError(f"{table.source} has two sets of {role}, as in {first!r} and {second!r}")
     for members in families.values():
-        columns = list(members)
         if all(suffix.isdecimal() for suffix in members.values()):
-            members.update({name: str(int(suffix)) for name, suffix in members.items()})
-            columns.sort(key=lambda name: int(members[name]))
-        return Matrix(columns, [members[name] for name in columns])
+            numbered = sorted((int(suffix), name) for name, suffix in members.items())
+            return Matrix([name for _, name in numbered], [str(number) for number, _ in numbered])
+        return Matrix(list(members), list(members.values()))
     return Matrix([whole], []) if whole else None
+
+
+def _families(table: Table, words: str, chosen: Mapping[str, str]) -> dict[str, dict[str, str]]:
+    """Group the columns that have one of `words` before or after a class, and map each to it."""
+    reserved = {plain_name(name) for name in chosen.values()}.union(*NAMES.values())
+    families: dict[str, dict[str, str]] = {}
+    for name in table.columns:
+        found = re.fullmatch(
+            rf"(?i)(?P<before>{words})(?:[\W_]+(?:class[\W_]*(?=\d))?|(?=\d))(?P<class>.+?)[\])]?"
+            rf"|(?P<first>.+?)[\W_]+(?P<after>{words})",
+            name,
+        )
+        if found and (found["before"] or plain_name(name) not in reserved):
+            family = (found["before"] or "_" + found["after"]).lower()
+            if not _STATISTIC.fullmatch(suffix := found["class"] or found["first"]):
+                families.setdefault(family, {})[name] = suffix
+    return {
+        family: kept for family, members in families.items() if (kept := _classes_among(members))
+    }
+
+
+def _classes_among(members: dict[str, str]) -> dict[str, str]:
+    """Drop `logit_other` beside numbered classes, and `prob_true` that has no `prob_false`."""
+    numbered = sum(suffix.isdecimal() for suffix in members.values()) > 1
+    paired = "false" in map(str.lower, members.values())
+    return {
+        name: suffix
+        for name, suffix in members.items()
+        if (suffix.isdecimal() or len(suffix) == 1 or not numbered)
+        and (paired or suffix.lower() != "true")
+    }

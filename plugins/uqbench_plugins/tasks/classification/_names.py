@@ -11,7 +11,16 @@ from numpy.typing import NDArray
 
 from uqbench import InputError, plain_name
 
-_TRUTH = {"false": "0", "true": "1", "no": "0", "yes": "1"}
+_TRUTH = {
+    "false": "0",
+    "true": "1",
+    "no": "0",
+    "yes": "1",
+    "neg": "0",
+    "pos": "1",
+    "negative": "0",
+    "positive": "1",
+}
 _MISSING = {"NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NULL"}
 _ENOUGH_ROWS = 20
 
@@ -35,7 +44,9 @@ def in_order(names: Iterable[str]) -> list[str]:
 
 def lookup(names: Iterable[str], classes: Sequence[str]) -> list[int]:
     """Find each name among the classes, exactly or else in another spelling; -1 if unknown."""
-    exact = {name: index for index, name in enumerate(classes)}
+    # A name that stands twice, as ImageNet's crane does, names neither.
+    counts = Counter(classes)
+    exact = {name: index for index, name in enumerate(classes) if counts[name] == 1}
     spellings = Counter(map(_loose, classes))
     loose = {_loose(name): index for name, index in exact.items() if spellings[_loose(name)] == 1}
     return [exact.get(name, loose.get(_loose(name), -1)) for name in names]

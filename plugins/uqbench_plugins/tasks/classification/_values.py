@@ -60,6 +60,13 @@ def read_numbers(
         fields["confidence"] = values.ravel()
     if features := find_matrix(table, "features", chosen):
         fields["features"] = _matrix(table, features, "features")
+    if samples := find_column(table, "logit_samples", chosen):
+        fields["samples"] = table.numbers([samples], infinite=[-np.inf])
+        shape = fields["samples"].shape
+        if len(shape) != len("NTC") or shape[1] == 1:
+            raise InputError(
+                f"{table.source}: {samples} has shape {shape}, not N x passes x classes"
+            )
     return Numbers(fields, matrix.suffixes if matrix else [], rounded=bool(step))
 
 

@@ -1,0 +1,68 @@
+"""Several networks that predict as one, and give their own outputs as samples."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from uqbench import InputError, Model, ModelChoice, Network, Preprocessing, Shape, Task
+
+
+class CommitteeModel(Model):
+    """A model made of copies of its `member`, whose options hold the preprocessing."""
+
+    sampled = True
+
+    member: ModelChoice = ModelChoice(name="small-cnn")
+
+    @property
+    def architecture(self) -> Model:
+        """The plugin that `member` names."""
+        return self.member.plugin()
+
+    def preprocessing(self, shape: Shape, *, prepared: bool = False) -> Preprocessing:
+        if self.weights is not None:
+            raise InputError(f"{self.name} takes no --weights; an ensemble takes model.checkpoints")
+        own = {
+            k: v
+            for k, v in self.options.items()
+            if k in Preprocessing.model_fields and v is not None
+        }
+        return self.architecture.with_options(**own).preprocessing(shape, prepared=prepared)
+
+    def build(self, shape: Shape, outputs: int) -> nn.Module:
+        raise InputError(f"{self.name} can only be a base model")
+
+    def committee(self, members: Sequence[Network], task: Task) -> Network:
+        """Join fitted members, which share their preprocessing."""
+        first = members[0]
+        network = Network(
+            _Committee(members, task),
+            first.preprocess.settings,
+            feature_layer="features",
+            channels_last=first.layout == torch.channels_last,
+        )
+        network.passes = len(members)
+        return network
+
+
+class _Committee(nn.Module):
+    def __init__(self, members: Sequence[Network], task: Task) -> None:
+        super().__init__()
+        self.members = nn.ModuleList(members)
+        self.task = task
+        self.features = nn.Identity()
+
+    def forward(self, prepared: Tensor) -> dict[str, Any]:
+        outputs, features = [], []
+        for member in self.members:
+            assert isinstance(member, Network)
+            with member.tapped() as tap:
+                outputs.append(self.task.primary(member.module(prepared.clone())))
+            features += [] if tap.features is None else [tap.features]
+        if len(features) == len(outputs):
+            # The committee's features are its members' side by side.
+            self.features(torch.cat(features, -1))
+        samples = torch.stack(outputs, 1).float()
+        return {**self.task.combine(samples), "samples": samples}

@@ -1,0 +1,69 @@
+"""MaxLogit-pNorm."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor
+
+from uqbench import Batch, Curve, FitData, Scorer, hookimpl, precise
+
+_ORDERS = range(1, 11)
+
+
+class PNorm(Scorer):
+    """The largest centred logit over the p-norm of all: max(z - mean z) / ||z - mean z||_p.
+
+    Unless it is given, p is the one in 1 to 10 with the least AURC on probe, with softmax
+    response as the fallback. Cattelan and Silva, "How to Fix a Broken Confidence Estimator", 2024.
+    """
+
+    name = "pnorm"
+    citation = "Cattelan and Silva 2024, arXiv:2305.15508"
+    needs = frozenset({"logits", "log_odds"})
+    fit_needs = frozenset({"loss"})
+
+    p: PositiveInt | None = None
+    _chosen: int | None = None
+
+    @property
+    def fits(self) -> bool:
+        return self.p is None
+
+    def fit(self, data: FitData) -> None:
+        orders = [None, *_ORDERS]
+        scores = torch.cat(
+            [torch.stack([_score(batch, p).cpu() for p in orders]) for batch in data], 1
+        )
+        loss = data.gather("loss").cpu().double().numpy()
+        areas = [Curve(score.numpy(), loss).risk.mean() for score in scores]
+        self._chosen = orders[areas.index(min(areas))]
+        data.notes.append(
+            f"p={self._chosen} chosen on probe" if self._chosen else "fell back to softmax response"
+        )
+
+    def score(self, batch: Batch) -> Tensor:
+        return _score(batch, self.p or self._chosen)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"p": self._chosen}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._chosen = state["p"]
+
+
+def _score(batch: Batch, p: int | None) -> Tensor:
+    if p is None:
+        return batch.log_odds
+    logits = precise(batch.logits)
+    # A class that is ruled out, with a logit of -inf, takes no part.
+    logits = logits.where(logits.isfinite(), torch.nan)
+    centred = (logits - logits.nanmean(1, keepdim=True)).nan_to_num(0)
+    norm: Tensor = torch.linalg.vector_norm(centred, p, dim=1)
+    return centred.amax(1) / norm.clamp(min=1e-300)
+
+
+@hookimpl
+def uqbench_scorers() -> list[type[Scorer]]:
+    return [PNorm]

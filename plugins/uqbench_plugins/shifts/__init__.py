@@ -1,0 +1,1 @@
+"""Changes to the test images that keep their labels."""

@@ -1,0 +1,117 @@
+"""Corruptions made on the fly. They are ours, and not those of CIFAR-10-C or ImageNet-C."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import affine_grid, grid_sample, interpolate
+
+from uqbench import Corruption, InputError, Shift, hookimpl
+
+_RGB = 3
+
+
+def _functional() -> Any:
+    from torchvision.transforms.v2 import functional
+
+    return functional
+
+
+class Noise(Corruption):
+    """Gaussian noise, with a standard deviation of 0.04 to 0.26."""
+
+    name = "noise"
+    levels = (0.04, 0.08, 0.12, 0.18, 0.26)
+
+    def corrupt(self, images: Tensor, level: float) -> Tensor:
+        return images + level * torch.randn_like(images)
+
+
+class Blur(Corruption):
+    """Gaussian blur, with a standard deviation of 1.5% to 6% of the shorter side."""
+
+    name = "blur"
+    levels = (0.015, 0.022, 0.03, 0.042, 0.06)
+
+    def corrupt(self, images: Tensor, level: float) -> Tensor:
+        side = min(images.shape[2:])
+        size = 2 * min(int(3 * level * side) + 1, side - 1) + 1
+        for kernel in ([size, 1], [1, size]):
+            images = _functional().gaussian_blur(images, kernel, level * side)
+        return images
+
+
+class Jpeg(Corruption):
+    """JPEG compression, at a quality of 50 down to 5."""
+
+    name = "jpeg"
+    levels = (50, 30, 18, 10, 5)
+
+    def corrupt(self, images: Tensor, level: float) -> Tensor:
+        if images.shape[1] not in {1, _RGB}:
+            raise InputError("the jpeg shift needs grey or RGB images")
+        compressed: Tensor = _functional().jpeg((images * 255).round().byte(), int(level))
+        return compressed / 255
+
+
+class Contrast(Corruption):
+    """Each image's distance from its mean, scaled by 0.7 down to 0.1."""
+
+    name = "contrast"
+    levels = (0.7, 0.5, 0.35, 0.2, 0.1)
+
+    def corrupt(self, images: Tensor, level: float) -> Tensor:
+        return images.mean((1, 2, 3), keepdim=True).lerp(images, level)
+
+
+class Brightness(Corruption):
+    """0.1 to 0.5, added to every value."""
+
+    name = "brightness"
+    levels = (0.1, 0.2, 0.3, 0.4, 0.5)
+
+    def corrupt(self, images: Tensor, level: float) -> Tensor:
+        return images + level
+
+
+class Pixelation(Corruption):
+    """Shrinking to 75% down to 25% of the size, and enlarging in blocks."""
+
+    name = "pixelation"
+    levels = (0.75, 0.6, 0.5, 0.35, 0.25)
+
+    def corrupt(self, images: Tensor, level: float) -> Tensor:
+        size = images.shape[2:]
+        small = interpolate(images, [max(1, round(level * side)) for side in size], mode="area")
+        return torch.as_tensor(interpolate(small, size, mode="nearest-exact"))
+
+
+class Rotation(Corruption):
+    """A turn of 5 to 45 degrees, left or right at random, with the edges repeated."""
+
+    name = "rotation"
+    levels = (5, 10, 20, 30, 45)
+
+    def corrupt(self, images: Tensor, level: float) -> Tensor:
+        angles = torch.deg2rad(level * (2.0 * torch.randint(2, (len(images),)) - 1))
+        cos, sin, aspect = angles.cos(), angles.sin(), images.shape[2] / images.shape[3]
+        turns = torch.stack([cos, -sin * aspect, 0 * cos, sin / aspect, cos, 0 * cos], 1)
+        grid = affine_grid(turns.view(-1, 2, 3), list(images.shape), align_corners=False)
+        return grid_sample(images, grid, padding_mode="border", align_corners=False)
+
+
+class Greyscale(Corruption):
+    """The colour removed. It has one severity, and leaves grey images as they are."""
+
+    name = "greyscale"
+    levels = (1,)
+
+    def corrupt(self, images: Tensor, level: float) -> Tensor:
+        if images.shape[1] != _RGB:
+            return images
+        return torch.as_tensor(_functional().rgb_to_grayscale(images, _RGB))
+
+
+@hookimpl
+def uqbench_shifts() -> list[type[Shift]]:
+    return [Noise, Blur, Jpeg, Contrast, Brightness, Pixelation, Rotation, Greyscale]

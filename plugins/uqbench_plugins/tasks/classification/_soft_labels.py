@@ -1,0 +1,57 @@
+"""Distributions of labels, such as the votes of several people."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from uqbench import Data, InputError, id_column, match_rows, read_table
+
+from ._columns import NAMES, find_column, find_matrix
+from ._names import all_numbers, indices, lookup
+
+
+def add_soft_labels(data: Data, source: object) -> Data:
+    """Join counts or probabilities to the test samples, by file name or else row by row."""
+    role = next((role for role in ("test", "all", "probe") if role in data.splits), None)
+    if role is None:
+        raise InputError("soft labels need a test split")
+    split = data.splits[role]
+    table = read_table(
+        source,
+        [*NAMES["soft_labels"], *NAMES["probs"], *NAMES["labels"], "file", "id"],
+        "soft labels",
+    )
+    matrix = find_matrix(table, "soft_labels", {}) or find_matrix(table, "probs", {})
+    if matrix is None:
+        raise InputError(f"{table.source} has no columns such as counts, votes_0 or probs")
+    rows = match_rows(table, list(split.ids)) if id_column(table) else np.full(1, -1)
+    if (rows >= 0).all():
+        table = table.take(rows)
+    elif (rows >= 0).any() or len(table) != len(split):
+        raise InputError(
+            f"{table.source} needs one row for each of the {len(split):,} test samples"
+        )
+    if column := find_column(table, "labels", {}):
+        for row in np.flatnonzero(
+            indices(table.text(column), data.classes) != split.labels.numpy()
+        )[:1]:
+            raise table.fault(
+                row, "its label is not that of the test sample; are the rows in the same order?"
+            )
+
+    votes = table.numbers(matrix.columns)
+    order = (
+        list(range(votes.shape[1]))
+        if all_numbers(matrix.suffixes)
+        else lookup(data.classes, matrix.suffixes)
+    )
+    if votes.shape != (len(split), len(data.classes)) or -1 in order:
+        raise InputError(
+            f"{table.source} needs one column for each of the {len(data.classes)} classes"
+        )
+    for row in np.flatnonzero((votes < 0).any(1) | (votes.sum(1) == 0))[:1]:
+        raise table.fault(row, "its votes are negative or all 0")
+    soft = torch.tensor(votes[:, order] / votes.sum(1, keepdims=True))
+    labelled = replace(split, saved={**split.saved, "soft_labels": soft})
+    return replace(data, splits={**data.splits, role: labelled})
