@@ -185,14 +185,13 @@ def _benchmark(
 
     with _reporting(verbose=flags.pop("verbose")):
         overrides = [parse_assignment(text) for text in flags.pop("assignments") or ()]
-        if flags["out"] is None:
-            check_writable(RESULTS)
+        out = flags["out"]
+        check_writable(out or RESULTS)
         result = command(source, *overrides, **flags)
-        if flags["out"] is None:
-            flags["out"] = new_folder(name)
-            result.save(flags["out"])
+        if out is None:
+            result.save(out := new_folder(name))
     show_result(result, Console())
-    typer.echo(f"Results are in {flags['out']}")
+    typer.echo(f"Results are in {out}")
     raise typer.Exit(1 if result.failures else 0)
 
 

@@ -1,6 +1,7 @@
 """Read a CSV or TSV file as people save it."""
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from functools import reduce
@@ -86,18 +87,24 @@ def _header(
         filled = [(line, row) for line, row in enumerate(rows) if "".join(row).strip()]
         for (line, row), (_, below) in zip(filled, [*filled[1:], (0, [])], strict=False):
             names = [name.strip().removeprefix("#").strip() for name in row]
-            known = sum(plain_name(name) in expected for name in names)
-            if known and sum(map(bool, names)) > 1:
+            known = sum(plain_name(name).rstrip("0123456789") in expected for name in names)
+            if known and (sum(map(bool, names)) > 1 or _is_only_column(names, below)):
                 # R's write.table leaves the column of row names out of the header.
                 names = [""] * (len(below) == len(names) + 1 and separator != ",") + names
                 found.append((separator == " ", -known, line, separator, names))
     if not found:
         raise InputError(
-            f"{path} has no header with two or more columns, one of them named "
+            f"{path} has no header with a column named "
             f"{', '.join(list(expected)[:6])} or the like. "
             f"It begins {''.join(lines).strip()[:60]!r}"
         )
-    return min(found)[2:]
+    # With one column any separator fits, and a semicolon leaves decimal commas whole.
+    return min(found, key=lambda one: (*one[:3], -len(one[4]), one[3] != ";"))[2:]
+
+
+def _is_only_column(names: Sequence[str], below: Sequence[str]) -> bool:
+    """Tell a header of one column from a one-word title, by the number beneath it."""
+    return len(names) == len(below) == 1 and bool(re.fullmatch(r"[-+.,\deE%]+", below[0].strip()))
 
 
 def _fault(error: Exception, ragged: Sequence[Any]) -> str:

@@ -25,7 +25,7 @@ class Curve:
     def auroc(self) -> float:
         """For a loss of 0 or 1: the chance that a 0 ranks above a 1, where a tie counts half."""
         ones, zeros = self.total[-1], len(self.total) - self.total[-1]
-        # The running count sums to the pairs with a 1 on top, and a triangle of 1s among themselves.
+        # The running count sums to the pairs with a 1 on top, plus those of two 1s.
         inverted = self.total.sum() - ones * (ones + 1) / 2
         return float(np.clip(1 - inverted / (ones * zeros), 0, 1))
 

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Collection, Mapping
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -75,14 +76,18 @@ class Feed:
         device = self.source.device
         return values.to("cpu" if device.type == "mps" else device, copy=True)
 
-    def _module(self, entry: Entry, need: str) -> nn.Module:
-        """Copy the model or its head, so that what one scorer does to it reaches no other."""
+    @cached_property
+    def _head(self) -> nn.Module:
         inference, images = self.source.inference, self.source.data.splits["test"].images
         assert inference
         assert images
+        return inference.head(next(images.batches(torch.arange(1), 1, inference.device)))
+
+    def _module(self, entry: Entry, need: str) -> nn.Module:
+        """Copy the model or its head, so that what one scorer does to it reaches no other."""
+        inference = self.source.inference
+        assert inference
         if (entry.label, need) not in self._modules:
-            module: nn.Module = _Primary(inference.network, self.source.task)
-            if need == "head":
-                module = inference.head(next(images.batches(torch.arange(1), 1, inference.device)))
+            module = self._head if need == "head" else _Primary(inference.network, self.source.task)
             self._modules[entry.label, need] = copy.deepcopy(module)
         return self._modules[entry.label, need]

@@ -50,6 +50,6 @@ def _is_normalised(model: Model, data: Data, notes: list[str]) -> bool:
     elif high > 1 + OVERSHOOT:
         raise InputError(
             f"the images are floats up to {high:.3g}, but {model.title} expects [0, 1]. Store them "
-            "as uint8, or set model.mean and model.std for their scale (0 and 1 leave them as they are)"
+            "as uint8, or set model.mean and model.std for their scale (0 and 1 change nothing)"
         )
     return signed["test"]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from uqbench.data import ROLES, Data, Dataset, unlabelled
+from uqbench.data import ROLES, Data, Dataset, Split, unlabelled
 from uqbench.errors import InputError
 from uqbench.plan import Plan
 from uqbench.saved import join_predictions, read_predictions, title_of
@@ -28,7 +28,7 @@ def load_dataset(plan: Plan) -> tuple[Data, str]:
     sets = ood_roles(plan.ood, titles)
 
     data = task.enrich(dataset.load(config.data_root))
-    ood = {}
+    ood: dict[str, Split] = {}
     if held := {role: one for role, one in sets.items() if one.classes}:
         # A supplied model's outputs keep their numbers.
         data, ood = hold_out(data, held, renumber=not (plan.supplied and data.labels_are_outputs))

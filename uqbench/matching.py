@@ -58,10 +58,9 @@ def match_rows(
     for row, name in enumerate(table.text(column)):
         parts = _parts(name)
         ending = next((e for e in _endings(parts) if e in endings), ())
-        if not ending:
-            continue
-        sample, *others = endings[ending][:2]
-        if not others and known & set(parts[: -len(ending)][-1:]) - set(paths[sample]):
+        sample, *others = endings[ending][:2] if ending else [-1]
+        elsewhere = known.intersection(parts[: -len(ending)][-1:]).difference(paths[sample])
+        if not ending or (elsewhere and not others):
             continue
         if others:
             problem = f"{name} could be {ids[sample]} or {ids[others[0]]}; give more of its path"

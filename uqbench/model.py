@@ -119,4 +119,4 @@ class ModelChoice(Choice):
         from uqbench.registry import Registry
 
         found = isinstance(self.name, Model) and not self.options
-        return self.name if found else Registry().create(Model, self)  # type: ignore[no-any-return]
+        return self.name if found else Registry().create(Model, self)

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import pandas as pd
 import torch
@@ -76,7 +77,7 @@ def _about(plan: Plan, jobs: Sequence[Job]) -> pd.DataFrame:
         for job in jobs
         for entry in plan.entries
     ]
-    kinds = {
+    kinds: dict[str, Any] = {
         "passes": "Int64",
         "tail_passes": "Int64",
         "fit_seconds": float,

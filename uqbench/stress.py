@@ -97,7 +97,7 @@ def hold_out(
 
 def plan_shifts(specs: Iterable[Any], registry: Registry) -> dict[str, tuple[Shift, int]]:
     """Resolve `NAME`, `NAME:SEVERITY`, a family, or `all`, into one entry for each split."""
-    planned = {}
+    planned: dict[str, tuple[Shift, int]] = {}
     for spec in specs:
         name, _, chosen = spec.partition(":") if isinstance(spec, str) else (spec, "", "")
         names = registry.names(Shift) if name == "all" else registry.expand(Shift, name)

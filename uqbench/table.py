@@ -69,7 +69,7 @@ class Table:
             if column.size != len(self):
                 raise InputError(
                     f"{self.source}: {name} has shape {column.shape}, not one value per row. "
-                    "Take the argmax of one-hot labels, and call a matrix of outputs `probs` or `logits`"
+                    "Take the argmax of one-hot labels; call outputs `probs` or `logits`"
                 )
             column = column.ravel()
             as_text = column.dtype.kind == "O"

@@ -143,6 +143,8 @@ def _from_columns(source: str, given: Any, expected: Collection[str]) -> Table:
     arrays = {str(name): _as_array(source, name, column) for name, column in given.items()}
     columns = {name: array for name, array in arrays.items() if array.ndim}
     anchors = [name for wanted in expected for name in columns if plain_name(name) == wanted]
+    # A table of nothing but logit_0, logit_1 and so on has no column of a plain name.
+    anchors += [name for name in columns if any(map(plain_name(name).startswith, expected))]
     if not anchors:
         raise InputError(
             f"{source} has no column named {', '.join(list(expected)[:6])} or the like, "

@@ -8,8 +8,8 @@ import pytest
 import torch
 from torch import nn
 
-from support import QUICK, Tiny, Toy, model_of, run, scores
-from uqbench import ArrayImages, Scorer
+from support import QUICK, Tiny, Toy, blobs, matched_filter, model_of, run, scores
+from uqbench import ArrayImages, InputError, Scorer
 from uqbench.cache import Cache
 from uqbench.fingerprints import Fingerprinter
 from uqbench.user_code import import_file
@@ -166,3 +166,32 @@ def test_a_cache_that_cannot_be_written_does_not_stop_the_run(tmp_path, caplog):
     (tmp_path / "cache").write_text("a file in the way")
     assert not run(scorers=["sr"]).failures
     assert "cache cannot be written" in caplog.text
+
+
+def test_a_warm_cache_still_checks_the_labels():
+    module, test = Tiny().build((1, 8, 8), 3), blobs(10, 5, prefix="t")
+    run(dataset=Toy(test=test), model=module, scorers=["sr"], splits={"calibration": 0})
+    test.labels[3] = 7
+    with pytest.raises(InputError, match="t/3 has label 7"):
+        run(dataset=Toy(test=test), model=module, scorers=["sr"], splits={"calibration": 0})
+
+
+def test_a_patched_method_of_an_installed_class_is_noticed(monkeypatch):
+    module = nn.Sequential(matched_filter(), nn.Identity())
+    before = scores(run(model=module, scorers=["max-logit"]), "max-logit")
+    monkeypatch.setattr(nn.Identity, "forward", lambda self, x: 2 * x)
+    np.testing.assert_allclose(
+        scores(run(model=module, scorers=["max-logit"]), "max-logit"), 2 * before
+    )
+
+
+def test_training_that_changes_more_than_the_weights_is_not_cached():
+    class Ageing(nn.Module):
+        steps = 0
+
+        def forward(self, x):
+            self.steps += self.training
+            return x * (1 + self.steps)
+
+    model = model_of(lambda outputs: nn.Sequential(Tiny().build((1, 8, 8), outputs), Ageing()))
+    assert run(model=model, scorers=["sr"]).results.equals(run(model=model, scorers=["sr"]).results)

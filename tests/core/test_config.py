@@ -32,7 +32,7 @@ def test_an_assignment_is_toml_or_text(text, expected):
     ("settings", "message"),
     [
         ({"seed": 1}, "unknown setting 'seed'. Did you mean 'seeds'"),
-        ({"training": {"epoch": 1}}, "unknown setting 'training.epoch'"),
+        ({"training": {"epoch": 1}}, "'training.epoch'. Did you mean 'epochs'"),
         ({"training": {"epochs": 0}}, "training.epochs = 0"),
         ({"splits": {"probe": 0.95}}, "add up to less than 1"),
         ({"seeds": []}, "seeds"),

@@ -48,6 +48,7 @@ def scoring(score):
         ("shape", scoring(lambda top: top[:, None])),
         ("finiteness", scoring(lambda top: top.where(top < 5, torch.inf))),
         ("direction", scoring(lambda top: -top)),
+        ("direction", scoring(lambda top: 0 * top)),
         ("determinism", scoring(lambda top: top + int.from_bytes(os.urandom(4)) / 2**32)),
         ("batch size", scoring(lambda top: top - top.mean())),
         ("batch size", scoring(lambda top: top - top.mean() + 0.1 * torch.randn_like(top))),

@@ -4,8 +4,8 @@ import pandas as pd
 import pytest
 import torch
 
-from support import EIGHT, QUICK, run
-from uqbench import Scorer
+from support import QUICK, blobs, run
+from uqbench import Registry, Sampler, Scorer
 from uqbench.mock_device import MockDevice
 
 
@@ -19,11 +19,22 @@ def on_mock_device(monkeypatch):
     return run_there
 
 
-def test_a_whole_run_keeps_its_tensors_on_the_device(on_mock_device):
+SMALL = {"name": "small-cnn", "width": 4, "size": 10}
+
+
+@pytest.mark.parametrize(
+    "model",
+    [SMALL | {"spectral_norm": 3}, {"name": "bayes", "member": SMALL, "draws": 2}],
+    ids=["plain", "bayes"],
+)
+def test_a_whole_run_keeps_its_tensors_on_the_device(on_mock_device, model):
     settings = {
-        "model": {"name": "small-cnn", "width": 4, "size": 10},
+        "model": model,
+        "sampler": {name: {"passes": 2} for name in Registry().names(Sampler)},
         "training": QUICK | {"flip": True, "shift": 1},
-        "scorers": [*EIGHT, "tuned"],
+        "scorers": [],
+        "ood": [{"name": list(blobs(9).images.pixels)}],
+        "shifts": "rotation:1",
         "scorer": {
             "metaerr": {"training": QUICK},
             "tuned": {"use": "ddu", "grid": {"ridge": [0.1, 1]}},

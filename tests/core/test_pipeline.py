@@ -226,3 +226,14 @@ def test_a_run_leaves_the_callers_random_streams_and_flags():
 def test_lower_precision_is_opt_in():
     exact, rough = (run(scorers=["sr"], precision=p) for p in (None, "bfloat16"))
     assert 1e-4 < np.abs(scores(exact, "sr") - scores(rough, "sr")).max() < 0.2
+
+
+def test_a_model_may_read_torchs_older_precision_flags():
+    class Careful(nn.Linear):
+        def forward(self, x):
+            assert not torch.backends.cuda.matmul.allow_tf32
+            with torch.backends.cudnn.flags(enabled=False):
+                return super().forward(x.flatten(1))
+
+    assert not run(model=Careful(64, 3), scorers=["sr"]).failures
+    assert torch.backends.cudnn.allow_tf32

@@ -108,3 +108,10 @@ def test_the_manifest_and_samples_describe_the_run(tmp_path):
     samples = pd.read_parquet(tmp_path / "out/samples/seed-3/test.parquet")
     assert list(samples["id"][:2]) == ["test/0", "test/1"]
     assert 1 - samples["loss"].mean() == pytest.approx(result.leaderboard["accuracy"][0])
+
+
+def test_a_users_file_among_the_samples_is_never_deleted(tmp_path):
+    result = run(scorers=["sr"], out="out")
+    (tmp_path / "out/samples/mine.txt").write_text("mine")
+    with pytest.raises(InputError, match="mine.txt is not uqbench's to replace"):
+        result.save("out", overwrite=True)

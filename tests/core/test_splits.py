@@ -6,7 +6,7 @@ import torch
 
 from support import blobs
 from uqbench import Data, InputError
-from uqbench.splits import Shares, assign_roles
+from uqbench.splits import Shares, assign_roles, leaks
 
 
 def ids(splits, seed=0, supplied=False, **shares):
@@ -58,9 +58,9 @@ def test_a_supplied_model_is_never_probed_on_train():
 def test_a_group_in_two_given_splits_is_reported():
     train = replace(blobs(2), groups=np.array(["ann", "bob"]))
     test = replace(blobs(2, 1), groups=np.array(["bob", "cy"]))
-    shares = Shares(probe=0, calibration=0)
-    data = assign_roles(Data({"train": train, "test": test}), shares, 0, supplied=False)
-    assert data.notes == ["Groups in train and test: 1, such as bob."]
+    assert list(leaks({"train": train, "test": test})) == [
+        "Groups in train and test: 1, such as bob."
+    ]
 
 
 def test_too_few_groups_are_refused():

@@ -16,7 +16,9 @@ pytestmark = [
 
 DEVICES = ("cpu", "cuda")
 # The devices have different random generators, so these agree only in distribution.
-SAMPLED = {"bald", "mc-dropout"}
+SAMPLED = {
+    name for name in Registry().names(Scorer) if "samples" in Registry().create(Scorer, name).needs
+}
 
 
 @pytest.mark.parametrize("name", Registry().names(Scorer))
@@ -29,7 +31,7 @@ def test_every_scorer_agrees(name, tmp_path):
         "weights": "tiny.pt",
         "scorers": [name],
         "scorer": {"metaerr": meta},
-        "sampler": {"dropout": {"passes": 2000}},
+        "sampler": {name: {"passes": 2000} for name in ("dropout", "dropconnect", "batchnorm")},
     }
     on_cpu, on_gpu = (scores(run(device=device, **settings), name) for device in DEVICES)
     tolerance = (0.3 if name in SAMPLED else 0.02) * on_cpu.std()
@@ -37,10 +39,13 @@ def test_every_scorer_agrees(name, tmp_path):
 
 
 @pytest.mark.parametrize("precision", ["float32", "auto"])
-def test_training_reaches_the_same_accuracy(precision):
+@pytest.mark.parametrize(
+    "model", ["small-cnn", "bayes", {"name": "small-cnn", "spectral_norm": 3}], ids=str
+)
+def test_training_reaches_the_same_accuracy(model, precision):
     settings = {
         "dataset": Toy(train=blobs(2000), test=blobs(2000, 9)),
-        "model": "small-cnn",
+        "model": model,
         "training": {"epochs": 4, "precision": precision},
         "scorers": ["sr"],
     }

@@ -57,3 +57,16 @@ def test_a_paper_preset_runs_with_its_epochs_cut_down(dataset, tmp_path, monkeyp
     # After one step, a model of 100 classes may be wrong on the whole of so small a probe.
     assert set(ranked["scorer"]) == set(EIGHT) - set(skipped)
     assert all("only errors" in reason for reason in skipped.values())
+
+
+@pytest.mark.parametrize("dataset", ["cifar10", "cifar100"])
+def test_a_resnet_preset_runs_with_its_ood_sets(dataset, tmp_path, monkeypatch):
+    for name in ("cifar10", "cifar100", "svhn", "mnist"):
+        official_files.write(name, tmp_path / "data", monkeypatch, count=100)
+    monkeypatch.setattr("torchvision.datasets.SVHN.download", lambda self: None)
+    short = ["training.epochs=1", "model.width=4", "scorer.metaerr.training.epochs=1"]
+    flags = [f"--set={setting}" for setting in short]
+    assert cli("run", f"{dataset}-resnet18", *flags, "--seed", 0, "--out", "out").exit_code == 0
+    board = pd.read_csv(tmp_path / "out/leaderboard.csv").query("scorer == 'knn'")
+    assert board["ood_auroc"].notna().sum() == 5
+    assert {"ood:near", "ood:far", "ood:svhn", "ood:mnist"} < set(board["split"])

@@ -4,12 +4,15 @@ import argparse
 import os
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import timm.utils
 import torch
 import transformers
 from PIL import Image
+from scipy.special import xlogy
+from scipy.stats import entropy, spearmanr
 
 import uqbench
 from support import WHOLE_TEST, cli, value
@@ -121,3 +124,16 @@ def test_a_timm_model_fine_tuned_to_six_classes(imagenet, tmp_path):
 
     settings = {"dataset": "six", "model": "timm:resnet18.a1_in1k", "weights": "model_best.pth.tar"}
     assert_as_plain_loop(plain_loop(model, transform, files[1::2]), labels[1::2], **settings)
+
+
+def test_soft_label_metrics_on_cifar10h():
+    predictions = folder("UQBENCH_REFERENCE") / "predictions"
+    model, votes = (predictions / f"cifar10{name}.npz" for name in ("_wideresnet", "h_votes"))
+    assert cli("evaluate", model, "--soft-labels", votes, "--out", "out").exit_code == 0
+    found = pd.read_csv("out/leaderboard.csv", index_col="scorer").loc["entropy"]
+    probs, human = np.load(model)["probs"].astype(float), np.load(votes)["probs"]
+    assert found["soft_cross_entropy"] == pytest.approx(
+        -xlogy(human, probs).sum(1).mean(), abs=1e-4
+    )
+    expected = spearmanr(entropy(probs, axis=1), entropy(human, axis=1).round(9)).statistic
+    assert found["disagreement_correlation"] == pytest.approx(expected, abs=1e-4)

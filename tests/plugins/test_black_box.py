@@ -90,3 +90,21 @@ def test_missing_repeated_and_ambiguous_rows_are_refused(truth, tmp_path):
     (tmp_path / "set/test/b" / first.name).write_bytes(first.read_bytes())
     with pytest.raises(uqbench.InputError, match="could be .* give more of its path"):
         run(truth.assign(file=[path.name for path in truth["file"]]))
+
+
+def test_a_column_of_true_labels_is_never_taken_for_the_predictions(truth):
+    true = truth.assign(label=[path.parent.name for path in truth["file"]])
+    for frame in (true.drop(columns="prediction"), true.rename(columns={"prediction": "vendor"})):
+        with pytest.raises(uqbench.InputError, match="no logits, probabilities or predicted"):
+            run(frame)
+
+
+def test_rows_of_another_split_are_not_joined(truth):
+    others = truth.assign(
+        file=[str(p).replace("/test/", "/train/") for p in truth["file"]], prediction="a"
+    )
+    settings = {"dataset": "set/test", "scorers": ["random"], "splits": WHOLE_TEST}
+    with pytest.raises(uqbench.InputError, match="no prediction for 240"):
+        uqbench.run(predictions=others, **settings)
+    both = pd.concat([others, truth], ignore_index=True)
+    assert value(uqbench.run(predictions=both, **settings), "accuracy") == 0.75

@@ -74,15 +74,15 @@ def test_only_the_tail_is_repeated_and_no_batch_is_replicated():
         result = run(scorers=["mc-dropout", "bald"])
     assert trunk.batches == [20, 64, 36]
     assert tail.batches == [size for size in trunk.batches for _ in range(31)]
-    assert "30 passes of the tail" in result.leaderboard["note"][0]
+    assert result.leaderboard["tail_passes"].tolist() == [30, 30]
 
 
 def test_whole_passes_are_made_and_shown_where_no_tail_is_evident():
     result = run(model=model_of(Functional), scorers=["bald"], sampler={"dropout": {"passes": 4}})
-    assert "4 whole passes" in result.leaderboard["note"][0]
+    assert result.leaderboard["passes"][0] == 1 + 4
 
 
-@pytest.mark.parametrize(("scale", "cost"), [(1, "passes of the tail"), (2, "whole passes")])
+@pytest.mark.parametrize(("scale", "cost"), [(1, 1), (2, 31)])
 def test_a_declared_tail_is_used_only_if_it_gives_the_true_output(scale, cost):
     class Declared(nn.Module):
         def __init__(self, outputs):
@@ -98,7 +98,7 @@ def test_a_declared_tail_is_used_only_if_it_gives_the_true_output(scale, cost):
         def forward(self, x):
             return self.forward_head(self.forward_features(scale * x))
 
-    assert cost in run(model=model_of(Declared), scorers=["bald"]).leaderboard["note"][0]
+    assert run(model=model_of(Declared), scorers=["bald"]).leaderboard["passes"][0] == cost
 
 
 def test_in_place_dropout_does_not_compound():

@@ -235,3 +235,15 @@ def test_a_faulty_npz_is_refused(arrays, message):
     np.savez("set.npz", **arrays)
     with pytest.raises(InputError, match=message):
         load("set.npz")
+
+
+def test_an_image_folder_that_lacks_a_class_is_not_renumbered(tmp_path):
+    write_folders(tmp_path / "set", test=30)
+    shutil.rmtree(tmp_path / "set/test/b")
+    with pytest.raises(InputError, match="3 outputs but the data 2 classes"):
+        supplied(datasets.ImageFolder("set/test", loader=Image.open))
+
+
+def test_a_class_may_be_called_train(tmp_path):
+    write_folders(tmp_path, classes=("bus", "car", "train"), vehicles=30)
+    assert list(load("vehicles").classes) == ["bus", "car", "train"]

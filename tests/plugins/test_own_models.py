@@ -1,6 +1,7 @@
 import argparse
 import copy
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,7 +14,19 @@ from safetensors.torch import save_file
 from torch import nn
 from torch.utils.data import TensorDataset
 
-from support import QUICK, WHOLE_TEST, Tiny, Toy, Traffic, blobs, cli, matched_filter, run, scores
+from support import (
+    QUICK,
+    WHOLE_TEST,
+    Tiny,
+    Toy,
+    Traffic,
+    blobs,
+    cli,
+    matched_filter,
+    run,
+    scores,
+    write_folders,
+)
 from uqbench import InputError
 
 
@@ -103,7 +116,19 @@ def test_a_function_in_a_file_with_weights_and_preprocessing(tmp_path):
         dict,
         lambda state: {f"module.{key}": value for key, value in state.items()},
         lambda state: {"epoch": 3, "model": {f"_orig_mod.module.{k}": v for k, v in state.items()}},
-        lambda state: {"state_dict": {f"model.{key}": value for key, value in state.items()}},
+        lambda state: {
+            "state_dict": {"loss.weight": torch.ones(3)}
+            | {f"model.{k}": v for k, v in state.items()}
+        },
+        lambda state: {
+            "model_state": state,
+            "best": np.float64(1),
+            "args": argparse.Namespace(out=Path()),
+        },
+        lambda state: {
+            "model_ema": {"n_averaged": torch.ones(())}
+            | {f"module.{k}": v for k, v in state.items()}
+        },
     ],
 )
 def test_checkpoints_load_with_their_own_head_and_are_never_trained(wrap):
@@ -166,7 +191,7 @@ def test_a_timm_module_brings_its_preprocessing_and_its_tail(photos):
     expected = plain_energy(module, torch.stack([transform(photo) for photo in photos]))
     np.testing.assert_allclose(energy(module, "photos"), expected, atol=1e-5)
     result = run(dataset="photos", model=module, splits=WHOLE_TEST, scorers=["bald"])
-    assert "30 passes of the tail" in result.leaderboard["note"][0]
+    assert result.leaderboard["tail_passes"][0] == 30
 
 
 def test_a_timm_model_can_be_the_meta_model():
@@ -210,3 +235,47 @@ def test_only_accuracy_near_chance_draws_a_warning():
     (note,) = run(model={"name": matched_filter(), "mean": 9}, scorers=["sr"]).manifest["notes"]
     assert "near chance" in note
     assert "size, mean or std" in note
+
+
+def test_a_model_that_ends_in_softmax_gets_no_second_one():
+    settings = {"scorers": ["sr", "energy"], "splits": WHOLE_TEST}
+    expected = run(model=matched_filter(), **settings).samples["probability:sr"]
+    squashed = nn.Sequential(matched_filter(), nn.Softmax(1))
+    with pytest.raises(InputError, match="look like probabilities.*task.output=probs"):
+        run(model=squashed, **settings)
+    logged = run(model=nn.Sequential(matched_filter(), nn.LogSoftmax(1)), **settings)
+    for result in (run(model=squashed, task={"output": "probs"}, **settings), logged):
+        np.testing.assert_allclose(result.samples["probability:sr"], expected, atol=1e-5)
+        assert "log-probabilities" in result.skipped["energy"]
+    with pytest.raises(InputError, match="look like probabilities"):
+        run(model=nn.Sequential(nn.Flatten(), nn.Linear(64, 1), nn.Sigmoid()), **settings)
+
+
+def test_own_modules_can_be_trained_from_seeded_first_weights(tmp_path):
+    (tmp_path / "net.py").write_text(
+        "from support import Tiny\nmake = lambda: Tiny().build((1, 8, 8), 3)"
+    )
+    model = {"name": "net.py:make", "train": True}
+    data = Toy(train=blobs(600))
+    first, second = (run(dataset=data, model=model, scorers=["sr"], cache=False) for _ in range(2))
+    assert first.results.equals(second.results)
+    assert first.leaderboard["accuracy"][0] > 0.55
+
+
+def test_an_own_modules_head_takes_its_size_from_the_weights():
+    wide = Tiny().build((1, 8, 8), 5)
+    torch.save(wide.state_dict(), "w.pt")
+    expected = plain_energy(wide, Toy().splits["test"].images.pixels / 255)
+    np.testing.assert_allclose(
+        energy(Tiny().build((1, 8, 8), 9), weights="w.pt"), expected, rtol=1e-5
+    )
+
+
+def test_a_models_own_class_names_are_used_or_their_mismatch_refused(tmp_path):
+    write_folders(tmp_path / "set", classes=("pear", "fig", "apple"), test=60)
+    module = matched_filter()
+    module.config = argparse.Namespace(id2label=dict(enumerate(["Pear", "Fig", "Apple"])))
+    assert run(dataset="set", model=module, scorers=["sr"]).leaderboard["accuracy"][0] > 0.6
+    module.config.id2label[0] = "Quince"
+    with pytest.raises(InputError, match="none of them 'pear'"):
+        run(dataset="set", model=module)

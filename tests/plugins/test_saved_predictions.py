@@ -46,6 +46,12 @@ def test_arrays_tensors_lists_and_frames(convert):
     assert_clean(logits=convert(LOGITS), labels=convert(LABELS))
 
 
+def test_a_frame_of_outputs_keeps_its_column_names():
+    assert_clean(probs=pd.DataFrame(PROBS, columns=NAMES), labels=NAMES[LABELS])
+    assert_clean(logits=wide("logit_{}").drop(columns="label").sort_index(axis=1), labels=LABELS)
+    assert_clean(logits=list(torch.tensor(LOGITS, requires_grad=True)), labels=LABELS)
+
+
 def test_the_callers_arrays_are_left_alone():
     logits = torch.tensor(LOGITS, dtype=torch.float32, requires_grad=True)
     result = evaluate(logits=logits, labels=LABELS)
@@ -84,6 +90,10 @@ FRAMES = {
     "log_prob_N": wide("log_prob_{}", log_softmax(LOGITS, 1)),
     "class names": wide("prob_{}", PROBS, NAMES, label=NAMES[LABELS]),
     "name first": wide("{}_logit", LOGITS, NAMES, label=NAMES[LABELS]),
+    "letters": wide("prob_{}", PROBS, "ASBCDEFGHIJK", label=np.array([*"ASBCDEFGHIJK"])[LABELS]),
+    "a column of the true logit": wide("logit_{}", logit_true=9, logit_runner_up=9),
+    "R's labels and predictions": wide("prob_{}", PROBS, label=LABELS + 1, pred=PREDICTED + 1),
+    "top 1 and the true probability": TOP1.assign(true_prob=0.5),
     "names beside indices": wide("prob_{}", PROBS, NAMES),
     "R's names": wide(".pred_{}", PROBS, np.char.replace(NAMES, " ", "."), label=NAMES[LABELS]),
     "accents": wide("prob_e\u0301 {}", PROBS, NAMES, label=np.char.add("\xe9 ", NAMES[LABELS])),
@@ -149,6 +159,7 @@ def test_rounded_probabilities(decimals):
         lambda z, y: {"y_true": y, "y_pred": (z > 0) * 1, "prob": expit(abs(z))},
         lambda z, y: {"label": y == 1, "prob": expit(z)},
         lambda z, y: {"label": y, "prob_0": expit(-z)},
+        lambda z, y: {"label": y, "prob_pos": expit(z), "prob_neg": expit(-z)},
         lambda z, y: {"label": np.where(y, "benign", "tumour"), "prob_benign": expit(z)},
     ],
 )
@@ -210,6 +221,10 @@ def test_classes_that_differ_only_in_case_stay_apart():
 def test_options_settle_what_is_ambiguous():
     assert_clean(TOP1.assign(true_label=LABELS + 1), task={"label_offset": -1})
     assert_clean(TOP1.assign(true_label=NAMES[LABELS]), task={"classes": list(NAMES)})
+    by_sorted_name = wide("prob_{}", PROBS, NAMES, label=11 - LABELS)
+    with pytest.raises(InputError, match="fit the sorted class names better"):
+        evaluate(by_sorted_name)
+    assert_clean(by_sorted_name, task={"classes": sorted(NAMES)})
     renamed = TOP1.rename(columns={"true_label": "diagnosis", "pred_label": "label"})
     assert_clean(renamed, task={"columns": {"labels": "diagnosis", "predictions": "label"}})
 
@@ -328,6 +343,6 @@ def test_a_file_that_is_not_what_its_name_says(suffix):
 def test_the_command_lists_what_it_skipped(tmp_path):
     done = cli("evaluate", file_of(CSV), "--bins", 10)
     assert done.exit_code == 0
-    assert "Skipped energy: needs logits" in done.stdout
+    assert "Skipped energy, max-logit, pnorm: needs logits" in done.stdout
     board = pd.read_csv(tmp_path / "results/p/leaderboard.csv")
-    assert list(board.dropna(subset="rank")["scorer"][[0]]) == ["sr"]
+    assert list(board.dropna(subset="rank")["scorer"]) == ["sr", "random"]

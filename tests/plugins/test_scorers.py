@@ -1,18 +1,22 @@
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
-from scipy import special, stats
+from scipy import ndimage, special, stats
+from sklearn.neighbors import NearestNeighbors
+from sklearn.preprocessing import normalize
 
-from support import QUICK, Tiny, Toy, blobs, fit, metric, run, scores, value
-from uqbench import ArrayImages, Batch, Model, Registry, Rule, Scorer, Scores
+from support import QUICK, Tiny, Toy, blobs, fit, matched_filter, metric, run, scores, value
+from uqbench import ArrayImages, Batch, Model, Registry, Rule, Scorer, Scores, evaluate
 from uqbench.fields import Fields
 from uqbench.tensor_files import read_state
 from uqbench_plugins.scorers.bald import Bald
 from uqbench_plugins.scorers.ddu import Ddu
 from uqbench_plugins.scorers.energy import Energy
+from uqbench_plugins.scorers.knn import Knn
 from uqbench_plugins.scorers.mc_dropout import McDropout
 from uqbench_plugins.scorers.metaerr import MetaErr
 from uqbench_plugins.scorers.metaerr_sr import MetaErrSr
@@ -186,3 +190,60 @@ def test_a_saved_state_scores_the_same(name, tmp_path):
 def test_the_meta_model_is_any_model_plugin():
     scorer = MetaErr(model={"name": "small-cnn", "width": 4})
     assert Registry().create(Model, scorer.model).width == 4
+
+
+def ranks(name, logits, **options):
+    given = {"logits": logits, "labels": np.zeros(len(logits))}
+    return scores(evaluate(given, scorers=[name], scorer={name: options}), name)
+
+
+def test_margin_doctor_and_pnorm_follow_their_formulas():
+    logits = np.random.default_rng(0).normal(0, 2, (50, 6))
+    probs, centred = np.sort(special.softmax(logits, 1)), logits - logits.mean(1, keepdims=True)
+    close = partial(np.testing.assert_allclose, atol=1e-5)
+    close(1 - np.exp(-ranks("margin", logits)), probs[:, -1] - probs[:, -2])
+    close(special.expit(ranks("doctor", logits)), (probs**2).sum(1))
+    close(ranks("pnorm", logits, p=3), centred.max(1) / np.linalg.norm(centred, 3, axis=1))
+
+
+@pytest.mark.parametrize("name", ["entropy", "margin", "doctor", "max-logit"])
+def test_no_scorer_of_logits_saturates(name):
+    logits = np.float32([[gap, 0, 0] for gap in (10, 17, 20, 30, 40, 80)])
+    assert (np.diff(ranks(name, logits)) > 0).all()
+
+
+def test_pnorm_is_chosen_on_probe_and_falls_back_to_softmax_response():
+    def simulated(seed, scale):
+        rng = np.random.default_rng(seed)
+        true = rng.normal(0, 2, (3000, 10))
+        labels = (true + rng.gumbel(size=true.shape)).argmax(1)
+        return {"logits": true * rng.lognormal(0, scale, (3000, 1)), "labels": labels}
+
+    broken = evaluate(simulated(0, 1), probe=simulated(1, 1), scorers=["sr", "pnorm"])
+    assert value(broken, "aurc", "pnorm") < 0.9 * value(broken, "aurc", "sr")
+    sound = evaluate(simulated(0, 0), probe=simulated(1, 0), scorers=["sr", "pnorm"])
+    np.testing.assert_array_equal(scores(sound, "pnorm"), scores(sound, "sr"))
+
+
+@pytest.mark.parametrize(("count", "k"), [(12, 1), (300, 20), (900, 50)])
+def test_knn_matches_sklearn_across_blocks_with_k_within_a_class(count, k, monkeypatch):
+    monkeypatch.setattr("uqbench_plugins.scorers.knn._BLOCK", 37)
+    bank, queries = torch.randn(count + 9, 6, generator=torch.Generator().manual_seed(0)).split(
+        count
+    )
+    knn = Knn()
+    assert fit(knn, features=bank, labels=torch.arange(count) % 3) == [f"k={k}"]
+    distances, _ = (
+        NearestNeighbors(n_neighbors=k).fit(normalize(bank)).kneighbors(normalize(queries))
+    )
+    np.testing.assert_allclose(-knn.score(Batch.of(features=queries)), distances[:, -1], atol=1e-5)
+
+
+def test_tta_averages_the_image_and_its_shifts():
+    module = matched_filter().eval().requires_grad_(False)
+    images = (Toy().splits["test"].images.pixels / 255).numpy()
+    moves = [(0, 0), (1, 1), (1, -1), (-1, 1), (-1, -1)]
+    views = [ndimage.shift(images, (0, 0, *move), order=0, mode="nearest") for move in moves]
+    probs = torch.stack([module(torch.tensor(view)).softmax(1) for view in views])
+    found = run(model=module, scorers=["tta"]).samples.query("split == 'test'")["probability:tta"]
+    np.testing.assert_allclose(found, probs.mean(0)[range(100), probs[0].argmax(1)], atol=1e-4)

@@ -31,6 +31,7 @@ class Raw(NamedTuple):
     labels: NDArray[Any]
     images: Images
     groups: NDArray[Any] | None = None
+    votes: NDArray[Any] | None = None
 
 
 class OwnDataset(Dataset):
@@ -77,7 +78,13 @@ class OwnDataset(Dataset):
                     f"{part.ids[row]} has the label {part.labels[row]}, which is no class"
                 )
             own = part.groups if groups is None else groups[start : start + len(labels)]
-            splits[role] = Split(part.ids, torch.tensor(labels.astype(np.int64)), part.images, own)
+            splits[role] = Split(
+                part.ids,
+                torch.tensor(labels.astype(np.int64)),
+                part.images,
+                own,
+                _soft_labels(part, classes),
+            )
             start += len(labels)
         highest = max(int(split.labels.max()) for split in splits.values())
         classes = classes or [str(number) for number in range(highest + 1)]
@@ -114,6 +121,22 @@ class OwnDataset(Dataset):
         if found is None:
             raise InputError(f"the group pattern {pattern.pattern!r} does not match {name}")
         return found[min(pattern.groups, 1)]
+
+
+def _soft_labels(part: Raw, classes: Sequence[str]) -> dict[str, torch.Tensor]:
+    votes = part.votes
+    if votes is None:
+        return {}
+    if (
+        votes.ndim != len("NC")
+        or votes.shape[1] < len(classes)
+        or votes.min() < 0
+        or not votes.sum(1).all()
+    ):
+        raise InputError(
+            "soft_labels needs a count or probability for every class, and no row of zeros"
+        )
+    return {"soft_labels": torch.tensor(votes / votes.sum(1, keepdims=True))}
 
 
 def by_role(named: Mapping[str, Any]) -> dict[str, Any]:

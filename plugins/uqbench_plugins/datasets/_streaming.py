@@ -76,6 +76,9 @@ class StreamedImages(Images):
     def framed(self, preprocessing: Preprocessing) -> "StreamedImages":
         return replace(self, frame=preprocessing) if self.framable else self
 
+    def value_range(self) -> tuple[float, float]:
+        return (0, 1) if self.framable and not self.header.deep else super().value_range()
+
     def identity(self) -> object:
         frame = self._frame
         geometry = (frame.size, frame.crop, frame.squash, frame.interpolation)

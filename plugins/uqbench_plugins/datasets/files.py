@@ -103,7 +103,8 @@ class Files(OwnDataset):
             else table.text(table.find((), "labels")[0])
         )
         classes = table.columns[column["classes"]].astype(str).tolist() if column["classes"] else []
-        return Raw(ids, labels, images, groups), classes
+        soft = table.find(["softlabels"])
+        return Raw(ids, labels, images, groups, table.numbers(soft) if soft else None), classes
 
     def _images(self, table: Table) -> ArrayImages:
         try:

@@ -74,8 +74,11 @@ class Torch(OwnDataset):
         names = {
             role: list(map(str, getattr(items, "classes", ()))) for role, items in sets.items()
         }
-        # Each ImageFolder numbers only the folders that it sees, so go by their names.
-        renumber = len(set(map(tuple, names.values()))) > 1 and all(names.values())
+        # An ImageFolder numbers only the folders that it sees, so go by their names.
+        folders = all(
+            hasattr(s, "loader") and not getattr(s, "target_transform", None) for s in sets.values()
+        )
+        renumber = all(names.values()) and (folders or len(set(map(tuple, names.values()))) > 1)
         parts = {}
         for role, items in sets.items():
             digests, _, labels = zip(*scans[role], strict=True)
@@ -90,15 +93,17 @@ class Torch(OwnDataset):
             )
             found = np.array([names[role][label] for label in labels] if renumber else labels)
             parts[role] = Raw(numbered(role, len(items)), found, images)
-        classes = () if renumber else next(filter(None, names.values()), ())
+        classes = (
+            sorted(set().union(*names.values()))
+            if renumber
+            else next(filter(None, names.values()), ())
+        )
         if any(
             part.labels.dtype.kind in "iu" and part.labels.max() >= len(classes)
             for part in parts.values()
         ):
             classes = ()  # A target_transform has made the names stale.
-        # An ImageFolder's numbers say no more of a model's outputs than its folders do.
-        folders = any(hasattr(items, "loader") for items in sets.values())
-        return self.assemble(parts, classes, ordered=bool(classes) and not folders)
+        return self.assemble(parts, classes, ordered=bool(classes) and not renumber)
 
     def _scan(self, role: str, items: Any) -> list[tuple[bytes, Header, Any]]:
         """Read every item once, for its label and for the hash of its pixels."""

@@ -7,6 +7,7 @@ import torch
 from pydantic import PositiveFloat
 from torch import Tensor, nn
 from torch.nn.functional import conv2d, linear
+from torch.nn.grad import conv2d_input
 from torch.nn.utils.parametrize import register_parametrization
 
 from uqbench import Model, Shape
@@ -83,7 +84,7 @@ class _SpectralBound(nn.Module):
     def _iterate(self, weight: Tensor) -> None:
         image = self._layer(self.direction, weight)
         if self.geometry:
-            back = nn.grad.conv2d_input(self.direction.shape, weight, image, **self.geometry)
+            back = conv2d_input(self.direction.shape, weight, image, **self.geometry)
         else:
             back = image @ weight
         self.direction.copy_(back / back.norm().clamp(min=1e-30))

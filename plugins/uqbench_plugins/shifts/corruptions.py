@@ -1,8 +1,10 @@
 """Corruptions made on the fly. They are ours, and not those of CIFAR-10-C or ImageNet-C."""
 
+import io
 from typing import Any
 
 import torch
+from PIL import Image
 from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample, interpolate
 
@@ -50,8 +52,11 @@ class Jpeg(Corruption):
     def corrupt(self, images: Tensor, level: float) -> Tensor:
         if images.shape[1] not in {1, _RGB}:
             raise InputError("the jpeg shift needs grey or RGB images")
-        compressed: Tensor = _functional().jpeg((images * 255).round().byte(), int(level))
-        return compressed / 255
+        pixels = (images * 255).round().byte().permute(0, 2, 3, 1).squeeze(3).contiguous().numpy()
+        for image in pixels:
+            Image.fromarray(image).save(file := io.BytesIO(), "JPEG", quality=int(level))
+            image[:] = Image.open(file)
+        return torch.from_numpy(pixels).view(*pixels.shape[:3], -1).permute(0, 3, 1, 2) / 255
 
 
 class Contrast(Corruption):
@@ -82,7 +87,9 @@ class Pixelation(Corruption):
 
     def corrupt(self, images: Tensor, level: float) -> Tensor:
         size = images.shape[2:]
-        small = interpolate(images, [max(1, round(level * side)) for side in size], mode="area")
+        small = interpolate(
+            images, [max(1, round(level * side)) for side in size], mode="bilinear", antialias=True
+        )
         return torch.as_tensor(interpolate(small, size, mode="nearest-exact"))
 
 

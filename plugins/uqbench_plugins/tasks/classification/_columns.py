@@ -14,13 +14,14 @@ NAMES = {
         "gtlabel groundtruth actual actuallabel actualclass trueclass class observed obs",
         "predictions": "prediction predictions pred preds predicted predlabel predlabels ypred "
         "predictedlabel predictedlabels yhat predclass predictedclass",
-        "confidence": "confidence confidences conf maxprob maxprobability topprob msp confidencescore "
+        "confidence": "confidence confidences conf maxprob maxprobability topprob msp "
+        "confidencescore "
         "predconf predconfidence top1prob top1confidence maxsoftmax",
         "logits": "logits logit ylogits ylogit",
         "probs": f"{_PROBABILITY} p yprob yprobs yproba ypredproba predprob predprobs predproba "
         "predictedprobability predictedprob predictionprob predictionprobability",
         "log_probs": "logprobs logprob logprobabilities logsoftmax",
-        "soft_labels": "softlabels counts votes",
+        "soft_labels": "softlabels softlabel counts votes",
         "logit_samples": "logitsamples samplelogits",
         "features": "features feats embeddings embedding",
         "groups": "group groups groupid",
@@ -40,6 +41,8 @@ _STATISTIC = re.compile(
     r"|(true|pred|predicted)[\W_]?(class|label)|pred|predicted|correct"
 )
 """A column such as logit_max says something of the others, and is no class."""
+_OF_A_CLASS = re.compile(r"(?i)p[\W_]+\w+|(prob|logit)[\W_]+\w{1,2}")
+"""Without their punctuation, p_red and prob_A would read as pred and proba."""
 
 
 class Matrix(NamedTuple):
@@ -53,6 +56,7 @@ def find_column(table: Table, role: str, chosen: Mapping[str, str]) -> str | Non
     """Return the one column with this role. Two candidates are an error, never a guess."""
     taken = {column for other in chosen.keys() - {role} for column in table.find((), chosen[other])}
     found = [name for name in table.find(NAMES[role], chosen.get(role)) if name not in taken]
+    found = [name for name in found if role in chosen or not _OF_A_CLASS.fullmatch(name)]
     if len(found) > 1:
         raise InputError(
             f"{table.source}: both {found[0]!r} and {found[1]!r} could hold the {role}; "

@@ -1,13 +1,16 @@
 """Distributions of labels, such as the votes of several people."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 
-from uqbench import Data, InputError, id_column, match_rows, read_table
+from uqbench import Data, InputError, Table, id_column, match_rows, read_table
 
-from ._columns import NAMES, find_column, find_matrix
+from ._columns import NAMES, Matrix, find_column, find_matrix
 from ._names import all_numbers, indices, lookup
 
 
@@ -17,6 +20,11 @@ def add_soft_labels(data: Data, source: object) -> Data:
     if role is None:
         raise InputError("soft labels need a test split")
     split = data.splits[role]
+    source = (
+        source
+        if isinstance(source, str | Path | Mapping | pd.DataFrame)
+        else {"soft_labels": source}
+    )
     table = read_table(
         source,
         [*NAMES["soft_labels"], *NAMES["probs"], *NAMES["labels"], "file", "id"],
@@ -40,18 +48,24 @@ def add_soft_labels(data: Data, source: object) -> Data:
                 row, "its label is not that of the test sample; are the rows in the same order?"
             )
 
+    labelled = replace(split, saved={**split.saved, **distributions(table, matrix, data.classes)})
+    return replace(data, splits={**data.splits, role: labelled})
+
+
+def distributions(
+    table: Table, matrix: Matrix | None, classes: Sequence[str]
+) -> dict[str, torch.Tensor]:
+    """Read votes as the field `soft_labels`, in the order of the classes and summing to 1."""
+    if matrix is None:
+        return {}
     votes = table.numbers(matrix.columns)
     order = (
         list(range(votes.shape[1]))
         if all_numbers(matrix.suffixes)
-        else lookup(data.classes, matrix.suffixes)
+        else lookup(classes, matrix.suffixes)
     )
-    if votes.shape != (len(split), len(data.classes)) or -1 in order:
-        raise InputError(
-            f"{table.source} needs one column for each of the {len(data.classes)} classes"
-        )
+    if votes.shape != (len(table), len(classes)) or -1 in order:
+        raise InputError(f"{table.source} needs soft labels for each of the {len(classes)} classes")
     for row in np.flatnonzero((votes < 0).any(1) | (votes.sum(1) == 0))[:1]:
         raise table.fault(row, "its votes are negative or all 0")
-    soft = torch.tensor(votes[:, order] / votes.sum(1, keepdims=True))
-    labelled = replace(split, saved={**split.saved, "soft_labels": soft})
-    return replace(data, splits={**data.splits, role: labelled})
+    return {"soft_labels": torch.tensor(votes[:, order] / votes.sum(1, keepdims=True))}
