@@ -9,6 +9,8 @@ from uqbench.model import Model
 from uqbench.preprocessing import Preprocessing
 
 _LARGEST_SIDE_WITHOUT_MODEL = 224
+_FAR_ABOVE_ONE = 16
+_NORMALISED = "normalised images"
 
 
 def settle_preprocessing(model: Model | None, data: Data) -> tuple[Preprocessing | None, Data]:
@@ -24,9 +26,17 @@ def settle_preprocessing(model: Model | None, data: Data) -> tuple[Preprocessing
         frame = Preprocessing(size=size, channels=shape.channels)
     else:
         frame = model.preprocessing(shape)
+    scale = _common_scale(data)
     if model and model.supplied and model.mean is None and model.std is None:
-        normalised = _is_normalised(model, data, notes)
-        frame = model.preprocessing(shape, prepared=True) if normalised else frame
+        if scale == _NORMALISED:
+            frame = model.preprocessing(shape, prepared=True)
+            notes.append("The images are normalised already, so they go to the model as they are.")
+        elif not images.in_unit_range():
+            raise InputError(
+                f"the images are floats up to {images.value_range()[1]:.3g}, but {model.title} "
+                "expects [0, 1]. Store them as uint8, or set model.mean and model.std for their "
+                "scale (0 and 1 change nothing)"
+            )
     splits = {
         role: replace(split, images=split.images and split.images.framed(frame))
         for role, split in data.splits.items()
@@ -34,22 +44,14 @@ def settle_preprocessing(model: Model | None, data: Data) -> tuple[Preprocessing
     return frame if model else None, replace(data, splits=splits, notes=notes)
 
 
-def _is_normalised(model: Model, data: Data, notes: list[str]) -> bool:
-    """Tell whether the user has applied the model's preprocessing already."""
-    ranges = {
-        role: split.images.value_range() for role, split in data.splits.items() if split.images
-    }
-    signed = {role: low < -OVERSHOOT for role, (low, _) in ranges.items()}
-    if other := [role for role in signed if signed[role] != signed["test"]]:
-        raise InputError(
-            f"of test and {other[0]}, only one holds normalised images; prepare them alike"
-        )
-    high = ranges["test"][1]
-    if signed["test"]:
-        notes.append("The images are normalised already, so they go to the model as they are.")
-    elif high > 1 + OVERSHOOT:
-        raise InputError(
-            f"the images are floats up to {high:.3g}, but {model.title} expects [0, 1]. Store them "
-            "as uint8, or set model.mean and model.std for their scale (0 and 1 change nothing)"
-        )
-    return signed["test"]
+def _common_scale(data: Data) -> str:
+    """Refuse splits whose pixels are on different scales, which any scorer could tell apart."""
+    scales = {}
+    for role, split in data.splits.items():
+        low, high = split.images.value_range() if split.images else (0, 1)
+        unsigned = "values up to 255" if high > _FAR_ABOVE_ONE else "values in [0, 1]"
+        scales[role] = _NORMALISED if low < -OVERSHOOT else unsigned
+    for role, scale in scales.items():
+        if scale != scales["test"]:
+            raise InputError(f"test holds {scales['test']} but {role} {scale}; prepare them alike")
+    return scales["test"]

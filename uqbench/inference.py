@@ -84,7 +84,7 @@ class Inference:
         if isinstance(part, Exception):
             raise part
         if self.network.feature_layer is not None:
-            raise Skip("needs the head, but the features come from a layer named in the config")
+            raise Skip("needs the head, but these features are not the input of one linear layer")
         return self.network.module.get_submodule(part["layer"])
 
     def _prepare(self, sampled: Collection[str]) -> None:
@@ -148,11 +148,9 @@ class Inference:
         start, hidden = tails[part]
         with sampler.randomised(nn.Sequential(*self._stages[start:])) as draw:
             draws = [self.task.primary(draw(_copied(hidden))) for _ in range(sampler.passes)]
-        return {
-            part: torch.stack(draws, dim=1).float(),
-            "passes": sampler.passes,
-            "tail": start > 0,
-        }
+        # A tail that is most of the network costs as much as whole passes.
+        tail = 2 * start >= len(self._stages)
+        return {part: torch.stack(draws, dim=1).float(), "passes": sampler.passes, "tail": tail}
 
     def _features(self, tap: Tap, output: Tensor) -> Part:
         if tap.features is not None and tap.features.shape[:-1] == output.shape[:1]:

@@ -30,8 +30,7 @@ def load_dataset(plan: Plan) -> tuple[Data, str]:
     data = task.enrich(dataset.load(config.data_root))
     ood: dict[str, Split] = {}
     if held := {role: one for role, one in sets.items() if one.classes}:
-        # A supplied model's outputs keep their numbers.
-        data, ood = hold_out(data, held, renumber=not (plan.supplied and data.labels_are_outputs))
+        data, ood = hold_out(data, held)
     ood |= {
         role: others[id(one)].load_unlabelled(config.data_root)
         for role, one in sets.items()

@@ -39,7 +39,6 @@ class Panel:
         self.fit_seconds = dict.fromkeys(self.notes, 0.0)
         self.score_seconds: dict[str, float] = defaultdict(float)
         self._find_model = find_model
-        self._choices: dict[str, Mapping[str, Any]] = {}
         self._held_out: dict[str, Scores] = {}
 
     def fit(self) -> None:
@@ -48,7 +47,7 @@ class Panel:
             start = self.source.clock.now()
             try:
                 self._check(entry)
-                choice = self._choices[entry.label] = self._choose(entry) if entry.grid else {}
+                choice = self._choose(entry) if entry.grid else {}
                 notes = self.notes[entry.label]
                 notes += [f"{key}={value} chosen on probe" for key, value in choice.items()]
                 self.fitted[entry.label] = self._fit(entry, choice, None, notes)
@@ -99,7 +98,7 @@ class Panel:
         self, entry: Entry, choice: Mapping[str, Any], rows: Tensor | None, notes: list[str]
     ) -> Scorer:
         scorer = entry.scorer.with_options(**choice)
-        if not entry.scorer.fits:
+        if not scorer.fits:
             return scorer
         source, role = self.source, self.feed.fit_role(entry)
         needs, split = {*scorer.needs, *scorer.fit_needs}, source.data.splits[role]
@@ -153,9 +152,9 @@ class Panel:
         """Yield each batch's fields, with the out-of-fold scores of `members`."""
         for member in members:
             if member.label not in self._held_out:
-                self._held_out[member.label] = self._out_of_fold(
-                    member, self._choices[member.label]
-                )
+                # Options that were settled on the whole probe hold for every fold.
+                chosen = _of_member(member, self.fitted).options
+                self._held_out[member.label] = self._out_of_fold(member, chosen)
         remaining = self.source.data.splits[role].rows() if rows is None else rows
         for fields in self.feed.outputs(role).batches(needs, rows):
             here, remaining = remaining[: len(fields)], remaining[len(fields) :]

@@ -69,7 +69,10 @@ def score_split(panel: Panel, role: str, metrics: Sequence[Metric], bins: int) -
 
 def _cost(entry: Entry, panel: Panel, outputs: Outputs) -> dict[str, float | None]:
     inference = panel.source.inference
-    whole, tail = passes(entry, outputs.sampled, inference.network.passes if inference else 1)
+    sampled = dict(outputs.sampled)
+    if (saved := outputs.split.saved.get("samples")) is not None:
+        sampled["samples"] = {"passes": saved.shape[1], "tail": False}
+    whole, tail = passes(entry, sampled, inference.network.passes if inference else 1)
     family = {member.label for member in entry.family()}
     return {
         "passes": whole,

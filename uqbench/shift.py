@@ -14,7 +14,7 @@ from uqbench.data import Split
 from uqbench.images import Images, as_floats
 from uqbench.plugin import Plugin
 from uqbench.preprocessing import Shape
-from uqbench.seeding import seeded
+from uqbench.seeding import derive_seed
 
 
 class Shift(Plugin, ABC):
@@ -41,8 +41,8 @@ class Corruption(Shift):
         return range(1, len(self.levels) + 1)
 
     @abstractmethod
-    def corrupt(self, images: Tensor, level: float) -> Tensor:
-        """Change a batch in [0, 1] on the CPU. torch's random stream is seeded."""
+    def corrupt(self, images: Tensor, level: float, streams: Iterator[torch.Generator]) -> Tensor:
+        """Change a batch in [0, 1] on the CPU. `streams` has a random stream for each image."""
 
     def shifted(self, test: Split, severity: int, root: Path, seed: int) -> Split:
         assert test.images
@@ -80,6 +80,9 @@ class _Corrupted(Images):
         for chosen, batch in zip(
             rows.split(batch_size), self.clean.read(rows, batch_size), strict=True
         ):
-            with seeded(batch.device, self.seed, self.corruption.name, self.level, int(chosen[0])):
-                changed = self.corruption.corrupt(as_floats(batch), self.level).clamp(0, 1)
+            stage = (self.seed, self.corruption.name, self.level)
+            streams = (
+                torch.Generator().manual_seed(derive_seed(*stage, row)) for row in chosen.tolist()
+            )
+            changed = self.corruption.corrupt(as_floats(batch), self.level, streams).clamp(0, 1)
             yield (changed * 255).round().byte() if batch.dtype == torch.uint8 else changed

@@ -59,10 +59,8 @@ def ood_roles(sets: Sequence[OodSet], titles: Iterable[str]) -> dict[str, OodSet
     return roles
 
 
-def hold_out(
-    data: Data, sets: Mapping[str, OodSet], *, renumber: bool
-) -> tuple[Data, dict[str, Split]]:
-    """Take classes out of every split. Their test samples become OOD sets."""
+def hold_out(data: Data, sets: Mapping[str, OodSet]) -> tuple[Data, dict[str, Split]]:
+    """Take classes out of every split. Their test samples, or all in a pool, become OOD sets."""
     source = next((role for role in ("test", UNSPLIT, "probe", "train") if role in data.splits), "")
     held: dict[str, torch.Tensor] = {}
     for role, one in sets.items():
@@ -85,14 +83,12 @@ def hold_out(
     splits = {
         role: split.take(split.rows()[kept[split.labels]]) for role, split in data.splits.items()
     }
-    if not renumber:
-        return replace(data, splits=splits), ood
     numbers = kept.cumsum(0) - 1
     for role, split in splits.items():
         soft = {k: v[:, kept] / v[:, kept].sum(1, keepdim=True) for k, v in split.saved.items()}
         splits[role] = replace(split, labels=numbers[split.labels], saved=soft)
     classes = [name for name, stays in zip(data.classes, kept, strict=True) if stays]
-    return replace(data, splits=splits, classes=classes), ood
+    return replace(data, splits=splits, classes=classes, labels_are_outputs=False), ood
 
 
 def plan_shifts(specs: Iterable[Any], registry: Registry) -> dict[str, tuple[Shift, int]]:

@@ -65,3 +65,9 @@ def test_the_mock_device_catches_what_a_gpu_would(on_mock_device, mistake, messa
 
     assert not run(scorers=[Careless]).failures
     assert message in on_mock_device(scorers=[Careless]).failures[0]
+
+
+def test_the_adapted_detectors_keep_their_tensors_on_the_device(on_mock_device):
+    # The mock cannot follow the tensors of torch.func, which the gradient detectors use.
+    names = [name for name in Registry().expand(Scorer, "pytorch-ood") if "/Grad" not in name]
+    assert not on_mock_device(scorers=names).failures

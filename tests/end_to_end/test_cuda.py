@@ -21,7 +21,12 @@ SAMPLED = {
 }
 
 
-@pytest.mark.parametrize("name", Registry().names(Scorer))
+NEED_ARGUMENTS = {"pytorch-ood/MCM", "pytorch-ood/WeightedEBO"}
+
+
+@pytest.mark.parametrize(
+    "name", sorted({s.name for s in Registry().installed(Scorer)} - NEED_ARGUMENTS)
+)
 def test_every_scorer_agrees(name, tmp_path):
     torch.manual_seed(0)
     torch.save(Tiny().build((1, 8, 8), 3).state_dict(), tmp_path / "tiny.pt")

@@ -146,6 +146,29 @@ def test_votes_join_a_folder_by_file_name_and_class_name(tmp_path):
     assert value(result, "soft_cross_entropy") == pytest.approx(value(result, "nll"))
 
 
+def test_votes_follow_numbered_folders_and_a_black_boxs_columns(tmp_path):
+    write_folders(tmp_path / "set", classes=("1", "2", "10"), test=40)
+    files = list(tmp_path.glob("set/test/*/*"))
+    names = pd.DataFrame({"file": [file.name for file in files]})
+    votes = names.assign(
+        **{f"votes_{c}": [int(f.parent.name == c) for f in files] for c in ("1", "2", "10")}
+    )
+    predictions = names.assign(prob_1=0.5, prob_2=0.3, prob_10=0.2)
+    result = run(
+        dataset="set", model=None, predictions=predictions, soft_labels=votes, scorers=["sr"]
+    )
+    assert value(result, "soft_cross_entropy") == pytest.approx(value(result, "nll"))
+
+
+@pytest.mark.parametrize("decimals", [2, 4])
+def test_temperature_survives_rounded_probabilities(decimals):
+    test, probe = (
+        {"probs": softmax(d["logits"], 1).round(decimals), "labels": d["labels"]}
+        for d in (TEST, PROBE)
+    )
+    assert value(evaluate(test, probe=probe, scorers=["temperature"]), "ece", "temperature") < 0.06
+
+
 def test_votes_in_another_order_are_refused():
     np.savez("test", **TEST)
     np.savez("shuffled", counts=VOTES[::-1], labels=TEST["labels"][::-1])

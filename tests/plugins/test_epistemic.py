@@ -9,7 +9,7 @@ import pytest
 import torch
 from scipy import stats
 from torch import distributions, nn
-from torch.nn.functional import cross_entropy, softplus
+from torch.nn.functional import cross_entropy
 
 from support import QUICK, Tiny, Toy, blobs, run, scores, value
 from uqbench import Batch, InputError, Model, Registry, Sampler, Scorer, Shape, Supervised, evaluate
@@ -95,7 +95,7 @@ def test_a_senseless_ensemble_is_refused(settings, message):
 def test_the_divergence_is_torchs():
     inner = Supervised(nn.Linear(5, 3), cross_entropy)
     bound = EvidenceBound(inner, prior_std=0.3, kl_weight=1)
-    posterior = distributions.Normal(inner.network.weight, softplus(bound.rhos[0]))
+    posterior = distributions.Normal(*bound.gaussians()["network.weight"])
     expected = distributions.kl_divergence(posterior, distributions.Normal(0, 0.3)).sum()
     torch.testing.assert_close(bound.divergence(), expected)
 
@@ -108,7 +108,7 @@ def test_bayes_by_backprop_finds_the_exact_posterior_of_a_linear_model():
     bound = EvidenceBound(inner, prior, kl_weight=1 / 20)
     optimizer = torch.optim.Adam(bound.parameters())
     for step in range(1500):
-        optimizer.param_groups[0]["lr"] = 0.05 * (1 - step / 1500) ** 2
+        optimizer.param_groups[0]["lr"] = 0.02 * (1 - step / 1500) ** 2
         optimizer.zero_grad()
         bound(inputs, targets).backward()
         optimizer.step()
@@ -116,7 +116,7 @@ def test_bayes_by_backprop_finds_the_exact_posterior_of_a_linear_model():
     assert inner.network.weight.item() == pytest.approx(
         (inputs * targets).sum().item() / precision, abs=0.06
     )
-    assert softplus(bound.rhos[0]).item() == pytest.approx(precision**-0.5, rel=0.15)
+    assert bound.gaussians()["network.weight"][1].item() == pytest.approx(precision**-0.5, rel=0.15)
 
 
 def test_spectral_normalisation_bounds_each_layer_as_an_operator():
@@ -190,6 +190,29 @@ def test_saved_samples_are_a_source_too():
     samples = torch.randn(40, 5, 3)
     result = evaluate(logits=samples.mean(1), logit_samples=samples, labels=torch.arange(40) % 3)
     np.testing.assert_allclose(result.samples["score:epistemic"], -uncertainty(samples)[2])
+    assert result.leaderboard.set_index("scorer")["passes"]["epistemic"] == 1 + 5
+    for wrong in (samples.transpose(1, 2), samples.softmax(-1)):
+        with pytest.raises(InputError, match="logit_samples"):
+            evaluate(logits=samples.mean(1), logit_samples=wrong, labels=torch.arange(40) % 3)
+
+
+def test_an_ensemble_keeps_its_members_guards_and_options():
+    squashed = nn.Sequential(Tiny().build((1, 8, 8), 3), nn.Softmax(1))
+    torch.save(squashed.state_dict(), "w.pt")
+    with pytest.raises(InputError, match="look like probabilities"):
+        run(model={"name": "ensemble", "member": squashed, "checkpoints": ["w.pt"] * 2})
+    with pytest.raises(InputError, match="no layer 'trunk'"):
+        run(model=ENSEMBLE | {"feature_layer": "trunk"})
+
+
+def test_the_posterior_width_is_learnt_and_not_left_where_it_starts(monkeypatch):
+    def epistemic(first_std, count):
+        monkeypatch.setattr("uqbench_plugins.models.bayes._FIRST_STD", first_std)
+        settings = {"model": BAYES | {"draws": 30}, "training": {"precision": "float32"}}
+        result = run(dataset=Toy(train=blobs(count)), scorers=["epistemic"], **settings)
+        return -scores(result, "epistemic").mean()
+
+    assert epistemic(0.002, 500) == pytest.approx(epistemic(0.02, 500), rel=0.4)
 
 
 def test_the_leaderboard_gives_each_scorers_cost_and_the_results_no_timing():
@@ -209,7 +232,8 @@ def test_the_leaderboard_gives_each_scorers_cost_and_the_results_no_timing():
     assert counts == {
         **dict.fromkeys(["random", "metaerr", "isotonic:metaerr"], (0, 0)),
         **dict.fromkeys(["sr", "energy", "ddu", "metaerr-sr"], (1, 0)),
-        **dict.fromkeys(["mc-dropout", "bald", "mc-dropconnect", "mc-batchnorm"], (1, 30)),
+        **dict.fromkeys(["mc-dropout", "bald"], (1, 30)),
+        **dict.fromkeys(["mc-dropconnect", "mc-batchnorm"], (31, 0)),
         "odin": (3, 0),
         "tta": (5, 0),
         "secretive": (-1, 0),

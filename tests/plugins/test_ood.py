@@ -140,6 +140,11 @@ def test_a_folder_that_a_supplied_model_never_saw_can_be_held_out(tmp_path):
     assert result.leaderboard["accuracy"][0] > 0.6
 
 
+def test_a_class_that_a_supplied_model_knows_cannot_be_held_out():
+    with pytest.raises(InputError, match="3 outputs but the data 2 classes"):
+        run(model=matched_filter(), ood="classes:c")
+
+
 def test_a_black_box_scores_ood_images_with_input_scorers_only(tmp_path):
     write_folders(tmp_path / "set", test=90)
     files = [path.name for path in tmp_path.glob("set/*/*/*")]
@@ -176,7 +181,10 @@ def test_a_bad_ood_set_is_refused_before_training(ood, message, tmp_path):
 
 def test_sets_that_are_prepared_differently_are_refused():
     normalised = [(image / 64 - 2, 0) for image in blobs(9).images.pixels]
-    with pytest.raises(InputError, match="only one holds normalised images"):
+    with pytest.raises(InputError, match="normalised images; prepare them alike"):
         run(dataset=Toy(), model=Tiny().build((1, 8, 8), 3), ood=[{"name": normalised}])
+    np.savez("unscaled", images=noise().astype(np.float32))
+    with pytest.raises(InputError, match="ood:unscaled values up to 255"):
+        run(ood="unscaled.npz")
     with pytest.raises(InputError, match="different columns"):
         evaluate(logits=[[1.0, 0]], labels=[0], ood={"logits": [[1.0, 0, 0]]})

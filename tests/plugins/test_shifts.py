@@ -17,10 +17,10 @@ FIELD = ndimage.gaussian_filter(np.random.default_rng(0).random((4, 3, 40, 48)),
 PIXELS = torch.from_numpy((FIELD - FIELD.min()) / np.ptp(FIELD) * 180 + 20).byte()
 
 
-def shifted(name, severity, seed=0, pixels=PIXELS):
+def shifted(name, severity, seed=0, pixels=PIXELS, batch_size=3):
     split = unlabelled(np.arange(len(pixels)), ArrayImages(pixels))
     images = Registry().create(Shift, name).shifted(split, severity, Path(), seed).images
-    return torch.cat(list(images.read(split.rows(), 3)))
+    return torch.cat(list(images.read(split.rows(), batch_size)))
 
 
 @pytest.mark.parametrize("name", OWN)
@@ -49,8 +49,8 @@ def test_the_shifts_match_other_implementations():
     assert (shifted("noise", 1).float() - PIXELS).std() == pytest.approx(0.04 * 255, rel=0.03)
 
 
-def test_noise_is_seeded():
-    assert torch.equal(shifted("noise", 2), shifted("noise", 2))
+def test_noise_follows_the_seed_and_not_the_batches():
+    assert torch.equal(shifted("noise", 2), shifted("noise", 2, batch_size=1))
     assert not torch.equal(shifted("noise", 2), shifted("noise", 2, seed=1))
 
 
@@ -127,9 +127,8 @@ def test_published_files_are_read_by_severity_without_the_held_out_rows(publishe
     assert np.ptp(scores["shift:cifar10-c/fog:3"]) < 1e-4
 
 
-def test_published_files_fit_a_reordered_test_split_only_whole(published):
+def test_published_files_fit_no_other_order_of_rows_or_classes(published):
     reordered = replace(published.take(torch.arange(60).flip(0)), ids=published.ids)
-    scores = with_fog(reordered, splits=WHOLE_TEST)
-    assert scores["shift:cifar10-c/fog:2"] == pytest.approx(scores["test"], abs=1e-4)
-    with pytest.raises(InputError, match="does not fit this test split"):
-        with_fog(reordered)
+    for test in (reordered, replace(published, labels=(published.labels + 1) % 3)):
+        with pytest.raises(InputError, match="does not fit this test split"):
+            with_fog(test, splits=WHOLE_TEST)

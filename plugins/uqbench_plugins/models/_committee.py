@@ -10,7 +10,7 @@ from uqbench import InputError, Model, ModelChoice, Network, Preprocessing, Shap
 
 
 class CommitteeModel(Model):
-    """A model made of copies of its `member`, whose options hold the preprocessing."""
+    """A model made of copies of its `member`."""
 
     sampled = True
 
@@ -18,18 +18,18 @@ class CommitteeModel(Model):
 
     @property
     def architecture(self) -> Model:
-        """The plugin that `member` names."""
-        return self.member.plugin()
+        """The plugin that `member` names, with the options that were given for all."""
+        passed_on = {*Preprocessing.model_fields, "feature_layer"}
+        own = {k: v for k, v in self.options.items() if k in passed_on and v is not None}
+        return self.member.plugin().with_options(**own)
+
+    def class_names(self) -> Sequence[str]:
+        return self.architecture.class_names()
 
     def preprocessing(self, shape: Shape, *, prepared: bool = False) -> Preprocessing:
         if self.weights is not None:
             raise InputError(f"{self.name} takes no --weights; an ensemble takes model.checkpoints")
-        own = {
-            k: v
-            for k, v in self.options.items()
-            if k in Preprocessing.model_fields and v is not None
-        }
-        return self.architecture.with_options(**own).preprocessing(shape, prepared=prepared)
+        return self.architecture.preprocessing(shape, prepared=prepared)
 
     def build(self, shape: Shape, outputs: int) -> nn.Module:
         raise InputError(f"{self.name} can only be a base model")

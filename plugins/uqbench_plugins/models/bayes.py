@@ -15,14 +15,16 @@ from uqbench import InputError, Model, Network, Objective, Training, hookimpl
 from ._committee import CommitteeModel
 
 _FIRST_STD = 0.005
+_PACE = 30
+"""The widths move on a log scale, and need steps this much longer than the means do."""
 
 
 class Bayes(CommitteeModel):
-    """Bayes by Backprop: a Gaussian q(w) for each weight, trained on loss + KL(q || prior) / N.
+    """Bayes by Backprop: a Gaussian q(w) for each weight, trained on loss + b KL(q || prior) / N.
 
-    It predicts with the mean over a fixed set of draws from q, so its predictions repeat. Biases
-    and normalisation stay point estimates, and the prior replaces weight decay. Blundell et al.,
-    "Weight Uncertainty in Neural Networks", 2015.
+    b is `kl_weight`. It predicts with the mean over a fixed set of draws from q, so its
+    predictions repeat. Biases and normalisation stay point estimates, and the prior replaces
+    weight decay. Blundell et al., "Weight Uncertainty in Neural Networks", 2015.
     """
 
     name = "bayes"
@@ -30,7 +32,8 @@ class Bayes(CommitteeModel):
 
     draws: Annotated[int, Field(ge=2, le=100)] = 10
     prior_std: PositiveFloat = 0.1
-    kl_weight: NonNegativeFloat = 1.0
+    kl_weight: NonNegativeFloat = 0.1
+    """1 is the exact bound, under which a mean-field network underfits."""
 
     @property
     def title(self) -> str:
@@ -65,14 +68,14 @@ class EvidenceBound(Objective):
         self.inner, self.prior_std, self.kl_weight = inner, prior_std, kl_weight
         means = {name: weight for name, weight in inner.named_parameters() if weight.ndim > 1}
         self.names = list(means)
-        rho = math.log(math.expm1(_FIRST_STD))
+        rho = math.log(math.expm1(_FIRST_STD)) / _PACE
         self.rhos = nn.ParameterList(torch.full_like(mean, rho) for mean in means.values())
 
     def draw(self) -> dict[str, Tensor]:
         """Sample every weight."""
         return {
             name: mean + std * torch.randn_like(std)
-            for name, (mean, std) in self._gaussians().items()
+            for name, (mean, std) in self.gaussians().items()
         }
 
     def divergence(self) -> Tensor:
@@ -80,7 +83,7 @@ class EvidenceBound(Objective):
         terms = [
             ((mean.square() + std.square()) / self.prior_std**2 - 1).sum() / 2
             - (std / self.prior_std).log().sum()
-            for mean, std in self._gaussians().values()
+            for mean, std in self.gaussians().values()
         ]
         return torch.stack(terms).sum()
 
@@ -88,9 +91,12 @@ class EvidenceBound(Objective):
         loss: Tensor = functional_call(self.inner, self.draw(), (inputs, targets))
         return loss + self.kl_weight * self.divergence()
 
-    def _gaussians(self) -> dict[str, tuple[Tensor, Tensor]]:
+    def gaussians(self) -> dict[str, tuple[Tensor, Tensor]]:
+        """Return the mean and standard deviation of q for each weight."""
         pairs = zip(self.names, self.rhos, strict=True)
-        return {name: (self.inner.get_parameter(name), softplus(rho)) for name, rho in pairs}
+        return {
+            name: (self.inner.get_parameter(name), softplus(_PACE * rho)) for name, rho in pairs
+        }
 
 
 @hookimpl

@@ -1,7 +1,7 @@
 """MaxLogit-pNorm."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from pydantic import PositiveInt
@@ -24,37 +24,34 @@ class PNorm(Scorer):
     needs = frozenset({"logits", "log_odds"})
     fit_needs = frozenset({"loss"})
 
-    p: PositiveInt | None = None
-    _chosen: int | None = None
+    p: PositiveInt | Literal["sr"] | None = None
 
     @property
     def fits(self) -> bool:
         return self.p is None
 
     def fit(self, data: FitData) -> None:
-        orders = [None, *_ORDERS]
+        orders: list[Any] = ["sr", *_ORDERS]
         scores = torch.cat(
             [torch.stack([_score(batch, p).cpu() for p in orders]) for batch in data], 1
         )
         loss = data.gather("loss").cpu().double().numpy()
         areas = [Curve(score.numpy(), loss).risk.mean() for score in scores]
-        self._chosen = orders[areas.index(min(areas))]
-        data.notes.append(
-            f"p={self._chosen} chosen on probe" if self._chosen else "fell back to softmax response"
-        )
+        self.p = orders[areas.index(min(areas))]
+        data.notes.append(f"p={self.p} chosen on probe")
 
     def score(self, batch: Batch) -> Tensor:
-        return _score(batch, self.p or self._chosen)
+        return _score(batch, self.p)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"p": self._chosen}
+        return {"p": self.p}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._chosen = state["p"]
+        self.p = state["p"]
 
 
-def _score(batch: Batch, p: int | None) -> Tensor:
-    if p is None:
+def _score(batch: Batch, p: int | str | None) -> Tensor:
+    if not isinstance(p, int):
         return batch.log_odds
     logits = precise(batch.logits)
     # A class that is ruled out, with a logit of -inf, takes no part.

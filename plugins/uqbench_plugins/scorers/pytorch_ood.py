@@ -61,7 +61,10 @@ class Detector(Scorer):
     def fit(self, data: FitData) -> None:
         values = data.gather("logits" if self.fed == "logits" else "features")
         self._built = self._build(next(iter(data)), values)
-        getattr(self._built, f"fit_{self.fed}")(self._shaped(values), data.gather("labels"))
+        # KNN hands what it is given to scikit-learn.
+        device = "cpu" if self.detector == "KNN" else values.device
+        given = (self._shaped(values), data.gather("labels"))
+        getattr(self._built, f"fit_{self.fed}")(*(tensor.to(device) for tensor in given))
 
     def score(self, batch: Batch) -> Tensor:
         values = getattr(batch, self.fed if self.fed in {"logits", "inputs"} else "features")

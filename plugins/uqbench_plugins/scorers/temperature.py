@@ -4,12 +4,9 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from torch import Tensor
-
 from uqbench import Batch, FitData, Scorer, Scores, hookimpl, log_odds, precise
 
 _BOUNDS = (0.01, 100.0)
-_SMALLEST_LOG = math.log(1e-45)
 
 
 class Temperature(Scorer):
@@ -26,7 +23,12 @@ class Temperature(Scorer):
     def fit(self, data: FitData) -> None:
         from scipy.optimize import brentq
 
-        batches = [(_finite(batch.log_probs), batch.labels[:, None]) for batch in data]
+        batches = [(batch.log_probs, batch.labels[:, None]) for batch in data]
+        # A saved 0 stands for something below the rounding, and not for the impossible.
+        smallest = min(float(logits.nan_to_num(neginf=0).min()) for logits, _ in batches)
+        self._floor = smallest - math.log(batches[0][0].shape[1])
+        for logits, _ in batches:
+            logits.nan_to_num_(neginf=self._floor)
 
         def slope(log_temperature: float) -> float:
             """The NLL's derivative by 1 / T. It falls as T rises, so there is one optimum."""
@@ -47,19 +49,17 @@ class Temperature(Scorer):
         )
 
     def score(self, batch: Batch) -> Scores:
-        odds = log_odds(precise(_finite(batch.log_probs)) / self._temperature, batch.predictions)
+        odds = log_odds(
+            precise(batch.log_probs.nan_to_num(neginf=self._floor)) / self._temperature,
+            batch.predictions,
+        )
         return Scores(odds, odds.sigmoid())
 
     def state_dict(self) -> dict[str, Any]:
-        return {"temperature": self._temperature}
+        return {"temperature": self._temperature, "floor": self._floor}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._temperature = state["temperature"]
-
-
-def _finite(log_probs: Tensor) -> Tensor:
-    """Take a saved probability of 0 for one that was too small to store."""
-    return log_probs.nan_to_num(neginf=_SMALLEST_LOG)
+        self._temperature, self._floor = state["temperature"], state["floor"]
 
 
 @hookimpl

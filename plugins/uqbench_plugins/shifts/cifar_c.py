@@ -51,12 +51,10 @@ class CifarC(Shift):
             same = whole.take(torch.tensor(list(map(int, positions))))
             if torch.equal(same.labels, test.labels):
                 return replace(test, images=same.images)
-        if not torch.equal(whole.labels.sort().values, test.labels.sort().values):
-            raise InputError(
-                f"{self.name} does not fit this test split. Use the dataset it was made from, "
-                "in its official order or with test kept whole"
-            )
-        return whole
+        raise InputError(
+            f"{self.name} does not fit this test split: it needs the dataset "
+            f"{self.family.removesuffix('-c')}, with its rows and classes in their official order"
+        )
 
     def _read(self, root: Path, name: str) -> NDArray[Any]:
         folder, url = _ARCHIVES[self.family]

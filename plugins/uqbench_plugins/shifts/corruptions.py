@@ -1,6 +1,7 @@
 """Corruptions made on the fly. They are ours, and not those of CIFAR-10-C or ImageNet-C."""
 
 import io
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -11,6 +12,9 @@ from torch.nn.functional import affine_grid, grid_sample, interpolate
 from uqbench import Corruption, InputError, Shift, hookimpl
 
 _RGB = 3
+_SMALLEST_BLURRED_SIDE = 28
+
+Streams = Iterator[torch.Generator]
 
 
 def _functional() -> Any:
@@ -25,21 +29,24 @@ class Noise(Corruption):
     name = "noise"
     levels = (0.04, 0.08, 0.12, 0.18, 0.26)
 
-    def corrupt(self, images: Tensor, level: float) -> Tensor:
-        return images + level * torch.randn_like(images)
+    def corrupt(self, images: Tensor, level: float, streams: Streams) -> Tensor:
+        return images + level * torch.stack(
+            [torch.randn(images.shape[1:], generator=s) for s in streams]
+        )
 
 
 class Blur(Corruption):
-    """Gaussian blur, with a standard deviation of 1.5% to 6% of the shorter side."""
+    """Gaussian blur, with a standard deviation of 1.5% to 6% of the shorter side, or of 28 px."""
 
     name = "blur"
     levels = (0.015, 0.022, 0.03, 0.042, 0.06)
 
-    def corrupt(self, images: Tensor, level: float) -> Tensor:
+    def corrupt(self, images: Tensor, level: float, streams: Streams) -> Tensor:
         side = min(images.shape[2:])
-        size = 2 * min(int(3 * level * side) + 1, side - 1) + 1
+        sigma = level * max(side, _SMALLEST_BLURRED_SIDE)
+        size = 2 * min(int(3 * sigma) + 1, side - 1) + 1
         for kernel in ([size, 1], [1, size]):
-            images = _functional().gaussian_blur(images, kernel, level * side)
+            images = _functional().gaussian_blur(images, kernel, sigma)
         return images
 
 
@@ -49,7 +56,7 @@ class Jpeg(Corruption):
     name = "jpeg"
     levels = (50, 30, 18, 10, 5)
 
-    def corrupt(self, images: Tensor, level: float) -> Tensor:
+    def corrupt(self, images: Tensor, level: float, streams: Streams) -> Tensor:
         if images.shape[1] not in {1, _RGB}:
             raise InputError("the jpeg shift needs grey or RGB images")
         pixels = (images * 255).round().byte().permute(0, 2, 3, 1).squeeze(3).contiguous().numpy()
@@ -65,7 +72,7 @@ class Contrast(Corruption):
     name = "contrast"
     levels = (0.7, 0.5, 0.35, 0.2, 0.1)
 
-    def corrupt(self, images: Tensor, level: float) -> Tensor:
+    def corrupt(self, images: Tensor, level: float, streams: Streams) -> Tensor:
         return images.mean((1, 2, 3), keepdim=True).lerp(images, level)
 
 
@@ -75,7 +82,7 @@ class Brightness(Corruption):
     name = "brightness"
     levels = (0.1, 0.2, 0.3, 0.4, 0.5)
 
-    def corrupt(self, images: Tensor, level: float) -> Tensor:
+    def corrupt(self, images: Tensor, level: float, streams: Streams) -> Tensor:
         return images + level
 
 
@@ -85,7 +92,7 @@ class Pixelation(Corruption):
     name = "pixelation"
     levels = (0.75, 0.6, 0.5, 0.35, 0.25)
 
-    def corrupt(self, images: Tensor, level: float) -> Tensor:
+    def corrupt(self, images: Tensor, level: float, streams: Streams) -> Tensor:
         size = images.shape[2:]
         small = interpolate(
             images, [max(1, round(level * side)) for side in size], mode="bilinear", antialias=True
@@ -99,8 +106,9 @@ class Rotation(Corruption):
     name = "rotation"
     levels = (5, 10, 20, 30, 45)
 
-    def corrupt(self, images: Tensor, level: float) -> Tensor:
-        angles = torch.deg2rad(level * (2.0 * torch.randint(2, (len(images),)) - 1))
+    def corrupt(self, images: Tensor, level: float, streams: Streams) -> Tensor:
+        left = torch.stack([torch.randint(2, (), generator=stream) for stream in streams])
+        angles = torch.deg2rad(level * (2.0 * left - 1))
         cos, sin, aspect = angles.cos(), angles.sin(), images.shape[2] / images.shape[3]
         turns = torch.stack([cos, -sin * aspect, 0 * cos, sin / aspect, cos, 0 * cos], 1)
         grid = affine_grid(turns.view(-1, 2, 3), list(images.shape), align_corners=False)
@@ -113,7 +121,7 @@ class Greyscale(Corruption):
     name = "greyscale"
     levels = (1,)
 
-    def corrupt(self, images: Tensor, level: float) -> Tensor:
+    def corrupt(self, images: Tensor, level: float, streams: Streams) -> Tensor:
         if images.shape[1] != _RGB:
             return images
         return torch.as_tensor(_functional().rgb_to_grayscale(images, _RGB))

@@ -118,7 +118,9 @@ class Classification(Task):
 
     def check(self, fields: Mapping[str, Tensor], data: Data) -> None:
         width = fields["logits"].shape[1]
-        if self.output is None and _look_like_probabilities(fields["logits"]):
+        if self.output is None and _look_like_probabilities(
+            fields["samples"][:, 0] if "samples" in fields else fields["logits"]
+        ):
             raise DataError(
                 "the model's outputs look like probabilities, and a second softmax would distort "
                 "them; say what they are with --set task.output=probs or task.output=logits"

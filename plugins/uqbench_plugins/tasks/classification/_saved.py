@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import NDArray
+from torch.nn.functional import pad
 
 from uqbench import (
     Data,
@@ -22,6 +23,7 @@ from uqbench import (
 
 from ._classes import find_offset, moved, name_classes, name_the_numbers, predicted_indices, remarks
 from ._columns import NAMES, find_column, find_matrix
+from ._names import lookup
 from ._rows import Rows, class_indices, read_black_box, read_labels, read_rows, require_same_columns
 from ._soft_labels import distributions
 from ._values import Numbers, read_numbers
@@ -62,7 +64,9 @@ def read_saved(
         saved |= distributions(table, find_matrix(table, "soft_labels", columns), names)
         if known:
             splits[role] = replace(
-                known.splits[role], labels=true, saved={**known.splits[role].saved, **saved}
+                known.splits[role],
+                labels=true,
+                saved=_reordered(known.splits[role].saved, known.classes, names) | saved,
             )
         else:
             groups = find_column(table, "groups", columns)
@@ -89,6 +93,13 @@ def _read_labelled(
         role: read_black_box(table, columns, names[known.splits[role].labels.numpy()])
         for role, table in tables.items()
     }
+
+
+def _reordered(
+    votes: Mapping[str, torch.Tensor], before: Sequence[str], after: Sequence[str]
+) -> dict[str, torch.Tensor]:
+    """Move soft labels to the predictions' classes. One that they lack gets the padded 0."""
+    return {name: pad(values, (0, 1))[:, lookup(after, before)] for name, values in votes.items()}
 
 
 def _unlabelled(table: Table, role: str, columns: Mapping[str, str], test: Rows) -> Split:

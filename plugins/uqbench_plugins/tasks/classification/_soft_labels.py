@@ -59,11 +59,9 @@ def distributions(
     if matrix is None:
         return {}
     votes = table.numbers(matrix.columns)
-    order = (
-        list(range(votes.shape[1]))
-        if all_numbers(matrix.suffixes)
-        else lookup(classes, matrix.suffixes)
-    )
+    order = lookup(classes, matrix.suffixes)
+    if -1 in order and all_numbers(matrix.suffixes):
+        order = list(range(votes.shape[1]))
     if votes.shape != (len(table), len(classes)) or -1 in order:
         raise InputError(f"{table.source} needs soft labels for each of the {len(classes)} classes")
     for row in np.flatnonzero((votes < 0).any(1) | (votes.sum(1) == 0))[:1]:

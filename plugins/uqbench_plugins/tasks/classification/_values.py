@@ -61,13 +61,20 @@ def read_numbers(
     if features := find_matrix(table, "features", chosen):
         fields["features"] = _matrix(table, features, "features")
     if samples := find_column(table, "logit_samples", chosen):
-        fields["samples"] = table.numbers([samples], infinite=[-np.inf])
-        shape = fields["samples"].shape
-        if len(shape) != len("NTC") or shape[1] == 1:
-            raise InputError(
-                f"{table.source}: {samples} has shape {shape}, not N x passes x classes"
-            )
+        fields["samples"] = _samples(table, samples, fields.get("logits", fields.get("probs")))
     return Numbers(fields, matrix.suffixes if matrix else [], rounded=bool(step))
+
+
+def _samples(table: Table, name: str, outputs: NDArray[Any] | None) -> NDArray[Any]:
+    values = table.numbers([name], infinite=[-np.inf])
+    fits = outputs is None or values.shape[2:] == outputs.shape[1:]
+    if values.ndim != len("NTC") or values.shape[1] == 1 or not fits:
+        raise InputError(
+            f"{table.source}: {name} has shape {values.shape}, not N x passes x classes"
+        )
+    if values[:100].min() >= 0 and np.allclose(values[:100].sum(2), 1, atol=_SUM_SLACK):
+        raise InputError(f"{table.source}: {name} holds probabilities; take their logarithm")
+    return values
 
 
 def _matrix(table: Table, matrix: Matrix, role: str) -> NDArray[Any]:
