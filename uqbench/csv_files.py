@@ -36,7 +36,7 @@ def read_csv(path: Path, expected: Collection[str]) -> Table:
     ragged: list[Any] = []
 
     def on_ragged_row(row: Any) -> str:
-        if row.text.strip(_SEPARATORS) and not row.text.startswith("#"):
+        if row.text.strip(_SEPARATORS) and not row.text.startswith("# "):
             ragged.append(row)
             return "error"
         return "skip"

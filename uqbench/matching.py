@@ -14,19 +14,8 @@ from uqbench.table import Table
 _DEPTH = 8
 ID_NAMES = (
     *("file", "filename", "filepath", "path", "imagepath", "imgpath", "imagename", "imagefile"),
-    *(
-        "files",
-        "filenames",
-        "paths",
-        "image",
-        "img",
-        "imageid",
-        "sampleid",
-        "id",
-        "ids",
-        "name",
-        "index",
-    ),
+    *("files", "filenames", "paths", "image", "img"),
+    *("imageid", "sampleid", "id", "ids", "name", "index"),
 )
 
 

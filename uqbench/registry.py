@@ -129,11 +129,12 @@ class Registry:
             raise InputError(f"a {type(spec).__name__} cannot be used as a {KINDS[kind]}")
         if spec in self._left_out:
             raise BlockedError(f"the {KINDS[kind]} {spec!r} is blocked")
-        hint = suggest(
-            str(spec),
-            {p.family or p.name for p in self.installed(kind)}
-            | ({*self._named[kind]} if "/" in str(spec) else set()),
+        names = (
+            self._named[kind]
+            if "/" in str(spec)
+            else {p.family or p.name for p in self.installed(kind)}
         )
+        hint = suggest(str(spec), names)
         broken = "".join(f" Note: {problem}." for problem in self.problems)
         raise InputError(f"no {KINDS[kind]} {str(spec)!r} was found. {hint}{broken}")
 

@@ -40,13 +40,20 @@ class Shares(Settings):
 def partition(split: Split, shares: Sequence[float], *stage: object) -> list[Tensor]:
     """Return the rows of each share, and then the rest. Only IDs and groups decide."""
     codes, units = pd.factorize(split.ids if split.groups is None else split.groups)
-    order = np.argsort([derive_seed(*stage, unit) for unit in units])
+    keys = map(_without_class_folder, units) if split.groups is None else units
+    order = np.argsort([derive_seed(*stage, key) for key in keys], kind="stable")
     sizes = np.bincount(codes)[order]
     middles = np.cumsum(sizes) - sizes / 2
     part_of_unit = np.empty_like(order)
     part_of_unit[order] = np.searchsorted(np.cumsum(shares) * len(split), middles)
     parts = torch.from_numpy(part_of_unit[codes])
     return [(parts == part).nonzero().flatten() for part in range(len(shares) + 1)]
+
+
+def _without_class_folder(sample: object) -> str:
+    """Reduce the path of a file to its name, so that relabelling it does not move it."""
+    name = str(sample).rpartition("/")[2]
+    return name if "." in name else str(sample)
 
 
 def assign_roles(data: Data, shares: Shares, seed: int, *, supplied: bool) -> Data:

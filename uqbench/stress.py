@@ -37,11 +37,8 @@ class OodSet:
 def parse_ood(spec: Any) -> OodSet:
     """Read `SOURCE`, `near:SOURCE`, `far:SOURCE`, or a table of `name`, `group` and options."""
     options = dict(spec) if isinstance(spec, Mapping) and "name" in spec else {"name": spec}
-    source, group, title = (
-        options.pop("name"),
-        options.pop("group", None),
-        options.pop("title", None),
-    )
+    source = options.pop("name")
+    group, title = options.pop("group", None), options.pop("title", None)
     if isinstance(source, str) and source.partition(":")[0] in GROUPS:
         group, _, source = source.partition(":")
     if group not in {*GROUPS, None}:

@@ -32,6 +32,16 @@ def test_splits_follow_the_split_seed_and_neither_labels_nor_row_order():
     assert ids({"all": pool}) != ids({"all": pool}, seed=1)
 
 
+def test_moving_a_file_to_another_class_folder_keeps_its_split():
+    def probe(folder):
+        names = np.array([f"{folder}/{row}.png" for row in range(50)])
+        return {
+            name.partition("/")[2] for name in ids({"all": replace(blobs(50), ids=names)})["probe"]
+        }
+
+    assert probe("cat") == probe("dog")
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_a_group_stays_together(seed):
     pool = replace(blobs(300), groups=np.random.default_rng(seed).integers(40, size=300))

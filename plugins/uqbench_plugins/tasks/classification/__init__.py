@@ -63,7 +63,6 @@ class Classification(Task):
     """The name of each output in saved predictions."""
     label_offset: int | None = None
     """Added to the labels of saved predictions: -1 if they count from 1 and the outputs from 0."""
-
     soft_labels: Any = None
     """A file or table with votes or a distribution for each test sample."""
     output: Literal["logits", "probs"] | None = None
@@ -117,10 +116,9 @@ class Classification(Task):
         return {"logits": _logits(output, self.output)}
 
     def check(self, fields: Mapping[str, Tensor], data: Data) -> None:
-        width = fields["logits"].shape[1]
-        if self.output is None and _look_like_probabilities(
-            fields["samples"][:, 0] if "samples" in fields else fields["logits"]
-        ):
+        logits = fields["samples"][:, 0] if "samples" in fields else fields["logits"]
+        width = logits.shape[1]
+        if self.output is None and _look_like_probabilities(logits):
             raise DataError(
                 "the model's outputs look like probabilities, and a second softmax would distort "
                 "them; say what they are with --set task.output=probs or task.output=logits"
@@ -131,9 +129,8 @@ class Classification(Task):
                 "say which output each class is with --class-map"
             )
         for role, split in data.splits.items():
-            if (outside := (split.labels < 0) | (split.labels >= width)).any() and is_labelled(
-                role
-            ):
+            outside = (split.labels < 0) | (split.labels >= width)
+            if is_labelled(role) and outside.any():
                 row = int(outside.int().argmax())
                 raise DataError(
                     f"{split.ids[row]} has label {int(split.labels[row])}, but the model's "
@@ -156,7 +153,7 @@ class Classification(Task):
 def _look_like_probabilities(logits: Tensor) -> bool:
     if not ((logits >= 0) & (logits <= 1)).all():
         return False
-    single = logits.shape[1] == len(("padding", "output")) and not logits[:, 0].any()
+    single = logits.shape[1] == 2 and not logits[:, 0].any()
     return bool(single and len(logits) > 1) or bool(((logits.sum(1) - 1).abs() < 1e-2).all())
 
 

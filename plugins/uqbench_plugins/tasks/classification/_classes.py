@@ -8,11 +8,7 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
-from uqbench import (
-    MAX_CLASSES,
-    Data,
-    InputError,
-)
+from uqbench import MAX_CLASSES, Data, InputError
 
 from ._class_map import require_one_order
 from ._names import all_numbers, in_order, indices, is_number, likely_offset, lookup, vocabulary
@@ -62,8 +58,6 @@ def _binary_classes(positive: str, labels: Sequence[str], source: str) -> list[s
     others = [name for name, index in zip(labels, lookup(labels, [positive]), strict=True) if index]
     if len(others) <= 1:
         return [*(others or ["0" if positive == "1" else f"not {positive}"]), positive]
-    if labels == ["0", "1"] and positive.lower().startswith("pos"):
-        return ["0", "1"]
     raise InputError(
         f"{source} has one output, for {positive!r}, but the labels {', '.join(others[:3])} besides"
     )
@@ -118,9 +112,8 @@ def remarks(test: Rows, names: Sequence[str], known: Data | None) -> Iterator[st
     outputs, labels = test.numbers.outputs, pd.unique(test.labels)
     if outputs is not None and all_numbers(labels) and max(lookup(labels, names)) < 0:
         predicted, numbers = outputs.argmax(1), test.labels.astype(int)
-        if np.mean(np.argsort(np.argsort(names))[predicted] == numbers) > np.mean(
-            predicted == numbers
-        ):
+        as_sorted = np.argsort(np.argsort(names))[predicted]
+        if np.mean(as_sorted == numbers) > np.mean(predicted == numbers):
             raise InputError(
                 f"{test.table.source}: the labels fit the sorted class names better than the "
                 "order of the columns; list the classes in order with --set task.classes=[...]"

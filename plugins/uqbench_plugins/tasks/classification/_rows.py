@@ -10,10 +10,7 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
-from uqbench import (
-    InputError,
-    Table,
-)
+from uqbench import InputError, Table
 
 from ._columns import find_column
 from ._names import indices, is_number

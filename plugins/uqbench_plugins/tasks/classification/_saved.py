@@ -10,16 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch.nn.functional import pad
 
-from uqbench import (
-    Data,
-    InputError,
-    Split,
-    Table,
-    id_column,
-    is_labelled,
-    numbered,
-    unlabelled,
-)
+from uqbench import Data, InputError, Split, Table, id_column, is_labelled, numbered, unlabelled
 
 from ._classes import find_offset, moved, name_classes, name_the_numbers, predicted_indices, remarks
 from ._columns import NAMES, find_column, find_matrix
@@ -49,9 +40,10 @@ def read_saved(
     names = name_classes(list(parts.values()), classes, known)
     if offset is None:
         offset = find_offset(test, names)
-        notes += [
-            f"The labels count from another start than the outputs; {offset:+} was added."
-        ] * abs(offset)
+        if offset:
+            notes.append(
+                f"The labels count from another start than the outputs; {offset:+} was added."
+            )
     notes += remarks(test, names, known)
 
     splits = {}

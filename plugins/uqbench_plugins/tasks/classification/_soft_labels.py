@@ -20,16 +20,10 @@ def add_soft_labels(data: Data, source: object) -> Data:
     if role is None:
         raise InputError("soft labels need a test split")
     split = data.splits[role]
-    source = (
-        source
-        if isinstance(source, str | Path | Mapping | pd.DataFrame)
-        else {"soft_labels": source}
-    )
-    table = read_table(
-        source,
-        [*NAMES["soft_labels"], *NAMES["probs"], *NAMES["labels"], "file", "id"],
-        "soft labels",
-    )
+    if not isinstance(source, str | Path | Mapping | pd.DataFrame):
+        source = {"soft_labels": source}
+    expected = [*NAMES["soft_labels"], *NAMES["probs"], *NAMES["labels"], "file", "id"]
+    table = read_table(source, expected, "soft labels")
     matrix = find_matrix(table, "soft_labels", {}) or find_matrix(table, "probs", {})
     if matrix is None:
         raise InputError(f"{table.source} has no columns such as counts, votes_0 or probs")
@@ -41,11 +35,10 @@ def add_soft_labels(data: Data, source: object) -> Data:
             f"{table.source} needs one row for each of the {len(split):,} test samples"
         )
     if column := find_column(table, "labels", {}):
-        for row in np.flatnonzero(
-            indices(table.text(column), data.classes) != split.labels.numpy()
-        )[:1]:
+        differs = indices(table.text(column), data.classes) != split.labels.numpy()
+        for row in np.flatnonzero(differs)[:1]:
             raise table.fault(
-                row, "its label is not that of the test sample; are the rows in the same order?"
+                row, "its label is not the test sample's; are the rows in the same order?"
             )
 
     labelled = replace(split, saved={**split.saved, **distributions(table, matrix, data.classes)})

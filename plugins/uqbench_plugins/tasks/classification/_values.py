@@ -132,7 +132,7 @@ def _is_of_the_prediction(
     if predicted is None:
         return False
     names = np.unique(predicted)
-    if len(names) > len(("negative", "positive")):
+    if len(names) > 2:
         return True
     first, second = values[predicted == names[0]], values[predicted != names[0]]
     thresholded = not len(second) or first.max() <= second.min() or second.max() <= first.min()
