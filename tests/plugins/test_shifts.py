@@ -93,12 +93,9 @@ def test_a_bad_shift_is_refused_before_training(settings, message, tmp_path):
 
 
 def test_normalised_images_cannot_be_shifted():
-    test = blobs(20)
+    normalised = [(image / 30 - 4, 0) for image in blobs(20).images.pixels]
     with pytest.raises(InputError, match=r"shifts need images in \[0, 1\]"):
-        run(
-            dataset=Toy(test=replace(test, images=ArrayImages(test.images.pixels / 30 - 4))),
-            shifts="noise",
-        )
+        run(dataset={"name": normalised}, model=matched_filter(), shifts="noise")
 
 
 @pytest.fixture

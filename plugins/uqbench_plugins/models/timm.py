@@ -59,7 +59,7 @@ class Timm(ReadyModel):
 
     @cached_property
     def _config(self) -> dict[str, Any]:
-        with torch.device("meta"):
+        with torch.random.fork_rng(devices=[]):
             return dict(vars(self._create(pretrained=False))["pretrained_cfg"])
 
     def _create(self, **options: Any) -> nn.Module:
