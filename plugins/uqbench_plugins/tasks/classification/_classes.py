@@ -110,7 +110,8 @@ def predicted_indices(rows: Rows, classes: Sequence[str], offset: int) -> torch.
 def remarks(test: Rows, names: Sequence[str], known: Data | None) -> Iterator[str]:
     """Say what was assumed, and what was left unused."""
     outputs, labels = test.numbers.outputs, pd.unique(test.labels)
-    if outputs is not None and all_numbers(labels) and max(lookup(labels, names)) < 0:
+    by_position = all_numbers(labels) and max(lookup(labels, names)) < 0
+    if outputs is not None and test.numbers.classes and by_position:
         predicted, numbers = outputs.argmax(1), test.labels.astype(int)
         as_sorted = np.argsort(np.argsort(names))[predicted]
         if np.mean(as_sorted == numbers) > np.mean(predicted == numbers):
