@@ -1,5 +1,6 @@
 """The `uqbench` command. Heavy imports wait inside the commands, so that `--help` is quick."""
 
+import io
 import logging
 import shlex
 import sys
@@ -58,7 +59,7 @@ Verbose = Annotated[bool, typer.Option("--verbose", help="Show the traceback of 
 
 @app.command()
 def run(
-    config: Annotated[str | None, typer.Argument(metavar="[PRESET or CONFIG.toml]")] = None,
+    config: Annotated[str | None, typer.Argument(metavar="PRESET or CONFIG.toml")] = None,
     *,
     dataset: Annotated[str | None, _option("--dataset", "NAME", "A name, folder or .npz.")] = None,
     model: Annotated[
@@ -207,6 +208,8 @@ def _reporting(*, verbose: bool) -> Iterator[None]:
     """Print notes as they come, and end on bad input with one message and status 2."""
     log, handler = logging.getLogger("uqbench"), _CurrentStderr()
     log.addHandler(handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     log.setLevel(logging.DEBUG if verbose else logging.WARNING)
     try:
         yield

@@ -102,7 +102,7 @@ FRAMES = {
     "columns from 1": wide("logit_{}", names=range(1, 13)),
     "float labels": wide("logit_{}", label=LABELS.astype(float)),
     "everything": wide(
-        "logit_{}", prediction=PREDICTED, confidence=CONFIDENCE, logit_max=9, note="a, b"
+        "logit_{}", prediction=PREDICTED, confidence=CONFIDENCE, logit_max=9, counts=3, note="a, b"
     ),
     "top 1": TOP1,
     "top 1 from 1": TOP1 + np.array([1, 1, 0]),

@@ -53,7 +53,10 @@ def read_saved(
             continue
         true = class_indices(table, moved(parts[role].labels, offset), names, "label")
         saved = _fields(parts[role].numbers, predicted_indices(parts[role], names, offset))
-        saved |= distributions(table, find_matrix(table, "soft_labels", columns), names)
+        votes = find_matrix(table, "soft_labels", columns)
+        # One column of counts is something else than votes for each class.
+        if votes and (len(votes.columns) > 1 or np.ndim(table.columns[votes.columns[0]][:1]) > 1):
+            saved |= distributions(table, votes, names)
         if known:
             splits[role] = replace(
                 known.splits[role],

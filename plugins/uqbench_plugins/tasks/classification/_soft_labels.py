@@ -45,12 +45,8 @@ def add_soft_labels(data: Data, source: object) -> Data:
     return replace(data, splits={**data.splits, role: labelled})
 
 
-def distributions(
-    table: Table, matrix: Matrix | None, classes: Sequence[str]
-) -> dict[str, torch.Tensor]:
+def distributions(table: Table, matrix: Matrix, classes: Sequence[str]) -> dict[str, torch.Tensor]:
     """Read votes as the field `soft_labels`, in the order of the classes and summing to 1."""
-    if matrix is None:
-        return {}
     votes = table.numbers(matrix.columns)
     order = lookup(classes, matrix.suffixes)
     if -1 in order and all_numbers(matrix.suffixes):
