@@ -13,6 +13,7 @@ from torch import Tensor
 
 from uqbench.cache import Cache
 from uqbench.config import load_config
+from uqbench.curve import Curve
 from uqbench.devices import exact_arithmetic, find_device
 from uqbench.errors import InputError, Skip, explain
 from uqbench.job import make_source
@@ -95,10 +96,7 @@ class _Exam:
         return "no NaN and no infinity"
 
     def direction(self) -> str:
-        batches = self.panel.feed.outputs("test").batches(())
-        wrong = torch.cat([fields["loss"] for fields in batches]) > 0
-        above = (self.scores[~wrong, None] - self.scores[wrong]).nan_to_num().sign()
-        auroc = float(above.mean() + 1) / 2
+        auroc = Curve(self.scores.numpy(), self.panel.feed.outputs("test").losses()).auroc
         backwards = f"errors score higher (AUROC {auroc:.2f}); higher must mean more trusted"
         _expect(self.scores.min() < self.scores.max(), "every sample has the same score")
         _expect(auroc > _BACKWARDS_AUROC, backwards)

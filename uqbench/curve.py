@@ -22,6 +22,11 @@ class Curve:
         """At index k - 1, the summed loss of the k most trusted samples."""
 
     @property
+    def area(self) -> float:
+        """The area under the curve: AURC."""
+        return float(self.risk.mean())
+
+    @property
     def auroc(self) -> float:
         """For a loss of 0 or 1: the chance that a 0 ranks above a 1, where a tie counts half."""
         ones, zeros = self.total[-1], len(self.total) - self.total[-1]

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from uqbench.cache import Cache
 from uqbench.costs import Clock
+from uqbench.curve import Floats
 from uqbench.data import Data, Split
 from uqbench.errors import DataError, Skip
 from uqbench.fields import Fields
@@ -65,6 +66,10 @@ class Outputs:
             if fields is None:
                 return
             yield fields
+
+    def losses(self) -> Floats:
+        """Return every sample's loss."""
+        return torch.cat([fields["loss"].cpu() for fields in self.batches(())]).double().numpy()
 
     def _batches(self, needs: Collection[str], rows: Tensor | None) -> Iterator[Fields]:
         source, split, size = self.source, self.split, self.source.batch_size

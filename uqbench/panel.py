@@ -181,11 +181,10 @@ class Panel:
 
     def _choose(self, entry: Entry) -> Mapping[str, Any]:
         """Return the grid point with the least area under the risk-coverage curve on probe."""
-        losses = [fields["loss"].cpu() for fields in self.feed.outputs("probe").batches(())]
-        loss = torch.cat(losses).double().numpy()
+        loss = self.feed.outputs("probe").losses()
 
         def area(choice: Mapping[str, Any]) -> float:
-            return float(Curve(self._out_of_fold(entry, choice).score.numpy(), loss).risk.mean())
+            return Curve(self._out_of_fold(entry, choice).score.numpy(), loss).area
 
         return min(entry.grid, key=area)
 

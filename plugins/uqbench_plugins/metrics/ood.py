@@ -80,7 +80,7 @@ class OodAurc(_OodMetric):
     loss_kinds = frozenset({"binary", "bounded"})
 
     def compute(self, outcomes: Outcomes) -> float:
-        return float(outcomes.curve.risk.mean())
+        return outcomes.curve.area
 
 
 @hookimpl

@@ -17,7 +17,7 @@ class Aurc(Metric):
     higher_is_better = False
 
     def compute(self, outcomes: Outcomes) -> float:
-        return float(outcomes.curve.risk.mean())
+        return outcomes.curve.area
 
 
 class ExcessAurc(Aurc):

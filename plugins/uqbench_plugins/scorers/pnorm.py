@@ -36,7 +36,7 @@ class PNorm(Scorer):
             [torch.stack([_score(batch, p).cpu() for p in orders]) for batch in data], 1
         )
         loss = data.gather("loss").cpu().double().numpy()
-        areas = [Curve(score.numpy(), loss).risk.mean() for score in scores]
+        areas = [Curve(score.numpy(), loss).area for score in scores]
         self.p = orders[areas.index(min(areas))]
         data.notes.append(f"p={self.p} chosen on probe")
 
