@@ -6,7 +6,10 @@ import pytest
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch, request):
     """Give every test its own working folder, cache and data root, and no network."""
-    if not request.node.get_closest_marker("reference"):
+    marks = {mark.name for mark in request.node.iter_markers()}
+    if not marks & {"report", "programs"}:
+        monkeypatch.setattr("uqbench.report.page.write_report", lambda *_: None)
+    if not marks & {"reference", "programs"}:
         monkeypatch.setattr(socket, "getaddrinfo", lambda *_: pytest.fail("it used the network"))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("UQBENCH_CACHE", str(tmp_path / "cache"))

@@ -69,6 +69,7 @@ def run(*overrides, **settings):
         "training": QUICK,
         "device": "cpu",
         "batch_size": 64,
+        "resamples": 0,
         "scorer": {"metaerr": {"model": Tiny(), "training": QUICK}},
     }
     return uqbench.run(None, *overrides, **usual | settings)
@@ -147,3 +148,31 @@ def matched_filter(classes=3):
 
 
 WHOLE_TEST = {"probe": 0, "calibration": 0}
+
+
+def saved(count=600, seed=0, classes=3, margin=2.0):
+    """Calibrated logits, and labels drawn from them."""
+    rng = np.random.default_rng(seed)
+    logits = margin * rng.normal(size=(count, classes))
+    labels = (logits + rng.gumbel(size=logits.shape)).argmax(1)
+    return {"logits": logits.astype("float32"), "labels": labels}
+
+
+def crowded_run(out, **settings):
+    """A run with hostile names, 40 scorers, an OOD set and a shift."""
+    names = ["<script>alert(1)</script>", "=1+1", "a_b&c", "_[x]$y^{2}$%#~\\|--"]
+    labels = {name: {"use": "sr"} for name in names}
+    labels |= {f"norm {p}": {"use": "pnorm", "p": p} for p in range(1, 36)}
+    dataset = Toy(calibration=blobs(600, 7))
+    dataset.load = lambda root: Data(dataset.splits, classes=names[:3])
+    return run(
+        dataset=dataset,
+        scorers=[*labels, "random"],
+        scorer=labels,
+        names={"dataset": "a_b&c <script>"},
+        ood=[Toy(test=blobs(60, 9, classes=5))],
+        shifts=["noise:1", "noise:3"],
+        resamples=100,
+        out=out,
+        **settings,
+    )

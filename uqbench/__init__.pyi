@@ -1,11 +1,15 @@
 from .api import evaluate as evaluate
+from .api import freeze as freeze
+from .api import leaderboard as leaderboard
 from .api import run as run
 from .conformance import check_scorer as check_scorer
 from .curve import Curve as Curve
+from .curve import Floats as Floats
 from .data import MAX_CLASSES as MAX_CLASSES
 from .data import ROLE_NAMES as ROLE_NAMES
 from .data import Data as Data
 from .data import Dataset as Dataset
+from .data import Inputs as Inputs
 from .data import Split as Split
 from .data import is_labelled as is_labelled
 from .data import numbered as numbered
@@ -16,6 +20,7 @@ from .errors import InputError as InputError
 from .errors import Skip as Skip
 from .fields import Batch as Batch
 from .fields import Rule as Rule
+from .gate.deployed import Gate as Gate
 from .hooks import hookimpl as hookimpl
 from .images import ArrayImages as ArrayImages
 from .images import Images as Images
@@ -26,6 +31,7 @@ from .metric import Metric as Metric
 from .metric import Outcomes as Outcomes
 from .model import Model as Model
 from .model import ModelChoice as ModelChoice
+from .model import StoredModel as StoredModel
 from .model import Training as Training
 from .network import Network as Network
 from .numerics import log_odds as log_odds
@@ -42,6 +48,7 @@ from .scorer import Scorer as Scorer
 from .scores import Scores as Scores
 from .shift import Corruption as Corruption
 from .shift import Shift as Shift
+from .stats.resampling import Counts as Counts
 from .table import Table as Table
 from .table import plain_name as plain_name
 from .table_files import read_table as read_table

@@ -1,20 +1,25 @@
 """The Python twins of the commands."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from uqbench.config import Config, load_config
+from uqbench.board.merging import merge_folders
+from uqbench.config import Config, load_config, presets
 from uqbench.data import ROLE_NAMES
 from uqbench.errors import InputError
-from uqbench.loading import load_dataset, load_predictions
+from uqbench.loading import Setup, load_dataset, load_predictions
 from uqbench.matching import ID_NAMES
 from uqbench.pipeline import run_pipeline
 from uqbench.plan import Plan, make_plan
 from uqbench.progress import showing_progress
-from uqbench.result import Result, check_out
-from uqbench.saved import title_of
+from uqbench.result import REPORTED, WRITTEN, Result
 from uqbench.settings import suggest
+from uqbench.stored.bundles import load_bundle, plan_bundle
+from uqbench.stored.folders import check_out
+from uqbench.stored.freezing import write_bundle
+from uqbench.stored.recall import is_code
+from uqbench.stored.runs import one_run
 from uqbench.table import plain_name
 
 DEFAULT_PRESET = "digits"
@@ -32,7 +37,7 @@ def run(
     progress: bool = True,
     **settings: Any,
 ) -> Result:
-    """Run the benchmark of a preset or a TOML file, and write it to `out` if that is given.
+    """Run the benchmark of a preset, a TOML file or a bundle, and write it to any `out`.
 
     With neither a config nor a dataset, the preset is `digits`. Every key of a config file is a
     keyword, such as `dataset`, `model`, `predictions`, `scorers` or `seeds`. `overrides` are
@@ -44,8 +49,12 @@ def run(
         raise InputError("give either a model or its predictions, not both")
     shortcuts = _task_options(class_map=class_map, soft_labels=soft_labels)
     shortcuts["model"] = weights and {"weights": weights}
+    how = {"overwrite": overwrite, "progress": progress}
+    if config and config not in presets() and (bundle := Path(config).expanduser()).is_dir():
+        plan = plan_bundle(bundle, settings, shortcuts, *overrides)
+        return _carry_out(plan, lambda: load_bundle(bundle, plan), out, **how)
     plan = make_plan(load_config(config, settings, shortcuts, *overrides))
-    return _carry_out(lambda: _run(plan), plan, out, overwrite=overwrite, progress=progress)
+    return _carry_out(plan, lambda: load_dataset(plan), out, **how)
 
 
 def evaluate(
@@ -92,19 +101,63 @@ def evaluate(
                 f"{key} is neither a known column nor a setting. {suggest(key, keys | usable)}"
             )
     given = {"probe": probe, "calibration": calibration, "test": test}
-
-    def work() -> Result:
-        return run_pipeline(plan, load_predictions(plan, given), title_of(test), "saved")
-
-    return _carry_out(work, plan, out, overwrite=overwrite, progress=progress)
+    how = {"overwrite": overwrite, "progress": progress}
+    return _carry_out(plan, lambda: load_predictions(plan, given), out, **how)
 
 
-def _run(plan: Plan) -> Result:
-    model = plan.model
-    title = model.title if model else title_of(plan.config.predictions)
-    if model and model.weights:
-        title += f" ({model.weights.name})"
-    return run_pipeline(plan, *load_dataset(plan), title)
+def leaderboard(
+    folders: str | Path | Iterable[str | Path],
+    *overrides: Mapping[str, Any],
+    out: str | Path | None = None,
+    overwrite: bool = False,
+    progress: bool = True,
+    **settings: Any,
+) -> Result:
+    """Merge result folders, and rank their scorers again from the stored samples.
+
+    The keywords are config keys of measuring, such as `rank_by`, `metrics`, `seeds` or `bins`.
+    """
+    listed = [folders] if isinstance(folders, str | Path) else folders
+    paths = [Path(folder).expanduser() for folder in listed]
+    if out is not None:
+        target = Path(out).expanduser()
+        if any(
+            path.resolve() == target.resolve() and (path / "samples").is_dir() for path in paths
+        ):
+            raise InputError(f"{out} is one of the runs to merge; choose another --out")
+        check_out(target, "results", (), overwrite=overwrite)
+    with showing_progress(enabled=progress):
+        result = merge_folders(paths, settings, *overrides)
+    if out is not None:
+        result.save(out, overwrite=overwrite)
+    return result
+
+
+def freeze(
+    folder: str | Path,
+    out: str | Path,
+    *,
+    dataset: object = None,
+    model: object = None,
+    plugins: Sequence[object] = (),
+    overwrite: bool = False,
+    progress: bool = True,
+    **settings: Any,
+) -> Path:
+    """Write a bundle of a run's splits and weights, which `run` takes in place of a config.
+
+    `dataset` and `model` say which run is meant where `folder` has several. They and other config
+    keys, such as `ood`, also hand over again what has moved or was a Python object.
+    """
+    where = dataset if isinstance(dataset, str | Path) and Path(dataset).exists() else None
+    title = dataset if isinstance(dataset, str) and where is None else None
+    run = one_run(Path(folder).expanduser(), title, None if is_code(model) else model)
+    settings["dataset"] = Path(where).absolute() if where else None if title else dataset
+    given = {key: value for key, value in settings.items() if value is not None}
+    out, code = Path(out).expanduser(), model if is_code(model) else None
+    with showing_progress(enabled=progress):
+        write_bundle(run, out, given, code, plugins, overwrite=overwrite)
+    return out
 
 
 def _names_a_dataset(settings: Mapping[str, Any]) -> bool:
@@ -117,22 +170,23 @@ def _names_a_dataset(settings: Mapping[str, Any]) -> bool:
 
 
 def _task_options(**options: object) -> dict[str, Any]:
-    return {"task": {key: value for key, value in options.items() if value is not None}}
+    return {"task": {key: value for key, value in options.items() if value is not None} or None}
 
 
 def _carry_out(
-    work: Callable[[], Result],
     plan: Plan,
+    load: Callable[[], Setup],
     out: str | Path | None,
     *,
     overwrite: bool,
     progress: bool,
 ) -> Result:
     if out is not None:
-        tables = [f"{metric.family}.csv" for metric in plan.metrics if metric.family]
-        check_out(Path(out).expanduser(), tables, overwrite=overwrite)
+        names = [*WRITTEN, *(f"{metric.family}.csv" for metric in plan.metrics if metric.family)]
+        names += REPORTED if plan.config.report else ()
+        check_out(Path(out).expanduser(), "results", names, overwrite=overwrite)
     with showing_progress(enabled=progress):
-        result = work()
+        result = run_pipeline(plan, load())
     if out is not None:
         result.save(out, overwrite=overwrite)
     return result

@@ -25,8 +25,21 @@ UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
 OptionsByName = dict[str, dict[str, Any]]
 
 
+def _none_or_enough(resamples: int) -> int:
+    if resamples and resamples not in range(100, 100_001):
+        raise ValueError("use 0 for no intervals, or else 100 to 100,000")
+    return resamples
+
+
 def _folder(variable: str, usual: Path) -> Any:
     return Field(default_factory=lambda: Path(os.environ.get(variable) or usual).expanduser())
+
+
+class Names(Settings):
+    """What to call the dataset and the model in the results, in place of their own names."""
+
+    dataset: str | None = None
+    model: str | None = None
 
 
 class Config(Settings):
@@ -54,6 +67,13 @@ class Config(Settings):
     ood: Annotated[list[Any], _ONE_OR_MORE] = []
     shifts: Annotated[list[Any], _ONE_OR_MORE] = []
     bins: Annotated[int, Field(gt=0, le=10_000)] = 15
+    resamples: Annotated[int, AfterValidator(_none_or_enough)] = 1000
+
+    names: Names = Names()
+    report: bool = True
+    include_private: bool = False
+    headline: Annotated[list[str], _ONE_OR_MORE]
+    baseline: str
 
     device: Annotated[str, BeforeValidator(str)] = "auto"
     precision: Literal["float32", "bfloat16", "float16"] = "float32"

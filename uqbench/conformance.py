@@ -17,6 +17,7 @@ from uqbench.curve import Curve
 from uqbench.devices import exact_arithmetic, find_device
 from uqbench.errors import InputError, Skip, explain
 from uqbench.job import make_source
+from uqbench.loading import Setup
 from uqbench.mock_device import MockDevice
 from uqbench.panel import Panel
 from uqbench.plan import Plan, make_plan
@@ -141,7 +142,7 @@ class _Exam:
         assert plan.model
         assert images
         preprocessing = plan.model.preprocessing(images.shape)
-        source = make_source(plan, self.data, preprocessing, 0, Cache(None))
+        source = make_source(plan, Setup(self.data, preprocessing), 0, Cache(None))
         panel = Panel(plan.entries, source, plan.find_model)
         panel.fit()
         return panel

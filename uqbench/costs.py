@@ -8,6 +8,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from uqbench.lineup import Entry
 
+COSTS = {"passes": 0, "tail_passes": 0, "fit_seconds": 3, "score_seconds": 3}
+"""The cost columns, and their decimals."""
+
 
 class Clock:
     """Time that leaves out the base model's shared passes, and counts cached training in full."""

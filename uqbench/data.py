@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -94,8 +94,19 @@ class Data:
     notes: Sequence[str] = ()
 
 
+class Inputs(NamedTuple):
+    """What a gate is applied to: all `ids` in order, what can be read, and why the rest cannot."""
+
+    ids: Sequence[str]
+    readable: Split | None
+    refused: Mapping[str, str]
+
+
 class Dataset(Plugin, ABC):
     """A source of labelled data."""
+
+    public: ClassVar[bool] = False
+    """Whether anyone can see its images, so that a report may show them unasked."""
 
     @abstractmethod
     def load(self, root: Path) -> Data:
@@ -105,6 +116,11 @@ class Dataset(Plugin, ABC):
         """Read the images that serve as an OOD set: by default those of the test split."""
         splits = self.load(root).splits
         return splits[next(role for role in ("test", UNSPLIT, *splits) if role in splits)]
+
+    @classmethod
+    def read_inputs(cls, source: object) -> Inputs | None:
+        """Read the images that a gate is applied to, if `source` is meant for us."""
+        return None
 
     @property
     def title(self) -> str:

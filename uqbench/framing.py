@@ -4,12 +4,13 @@ from dataclasses import replace
 
 from uqbench.data import Data
 from uqbench.errors import InputError
-from uqbench.images import OVERSHOOT
+from uqbench.images import OVERSHOOT, Images
 from uqbench.model import Model
 from uqbench.preprocessing import Preprocessing
 
 _LARGEST_SIDE_WITHOUT_MODEL = 224
 _FAR_ABOVE_ONE = 16
+UNIT_SCALE = "values in [0, 1]"
 _NORMALISED = "normalised images"
 
 
@@ -44,13 +45,16 @@ def settle_preprocessing(model: Model | None, data: Data) -> tuple[Preprocessing
     return frame if model else None, replace(data, splits=splits, notes=notes)
 
 
+def scale_of(images: Images | None) -> str:
+    """Say what the pixel values look like."""
+    low, high = images.value_range() if images else (0, 1)
+    unsigned = "values up to 255" if high > _FAR_ABOVE_ONE else UNIT_SCALE
+    return _NORMALISED if low < -OVERSHOOT else unsigned
+
+
 def _common_scale(data: Data) -> str:
     """Refuse splits whose pixels are on different scales, which any scorer could tell apart."""
-    scales = {}
-    for role, split in data.splits.items():
-        low, high = split.images.value_range() if split.images else (0, 1)
-        unsigned = "values up to 255" if high > _FAR_ABOVE_ONE else "values in [0, 1]"
-        scales[role] = _NORMALISED if low < -OVERSHOOT else unsigned
+    scales = {role: scale_of(split.images) for role, split in data.splits.items()}
     for role, scale in scales.items():
         if scale != scales["test"]:
             raise InputError(f"test holds {scales['test']} but {role} {scale}; prepare them alike")

@@ -1,14 +1,16 @@
 """One dataset, one model and one seed, from the base model to the scored samples."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from uqbench.cache import Cache
-from uqbench.data import Data
+from uqbench.data import Split
 from uqbench.devices import hardware
 from uqbench.errors import explain
 from uqbench.inference import Inference
+from uqbench.loading import Setup
 from uqbench.model import Training
+from uqbench.network import Network
 from uqbench.outputs import Source
 from uqbench.panel import Panel
 from uqbench.plan import Plan
@@ -17,6 +19,7 @@ from uqbench.samples import Samples, score_split
 from uqbench.scorer import Scorer
 from uqbench.seeding import seeded
 from uqbench.tensor_files import encode_state
+from uqbench.thumbnails import make_thumbnails
 from uqbench.training import Trainer
 
 _VALUES_PER_BATCH = 1 << 19
@@ -32,22 +35,33 @@ class Job:
     """Each fitted scorer's state, as the content of a safetensors file."""
     record: dict[str, Any]
     problems: list[str]
+    weights: bytes | None = None
+    """The base model's, likewise, unless it was supplied."""
+    thumbnails: dict[int, bytes] = field(default_factory=dict)
 
 
-def make_source(
-    plan: Plan, data: Data, preprocessing: Preprocessing | None, seed: int, cache: Cache
-) -> Source:
-    """Fit or load the base model, if there is one, and make it ready to run."""
-    config, device = plan.config, plan.device
-    batch_size = config.batch_size or _batch_size(data, preprocessing, on_cpu=device.type == "cpu")
+def fit_network(plan: Plan, setup: Setup, seed: int, cache: Cache) -> Network:
+    """Fit, load or restore the base model of one seed."""
+    assert plan.model
+    assert setup.preprocessing
+    if seed in setup.weights:
+        return plan.model.restore(setup.weights[seed], plan.task)
+    data = setup.data
+    train = replace(data, splits={k: v for k, v in data.splits.items() if k == "train"})
+    trainer = Trainer(plan.device, cache, f"base model, seed {seed}")
+    with seeded(plan.device, "supplied" if plan.model.supplied else seed, "base model"):
+        return plan.model.fit(
+            Training(train, plan.task, plan.config.training, setup.preprocessing, trainer)
+        )
+
+
+def make_source(plan: Plan, setup: Setup, seed: int, cache: Cache) -> Source:
+    """Make the base model, if there is one, ready to run."""
+    config, device, data = plan.config, plan.device, setup.data
+    size = batch_size(plan, data.splits["test"], setup.preprocessing)
     inference = fingerprint = None
-    if plan.model is not None and preprocessing is not None:
-        train = replace(data, splits={k: v for k, v in data.splits.items() if k == "train"})
-        trainer = Trainer(device, cache, f"base model, seed {seed}")
-        with seeded(device, "supplied" if plan.model.supplied else seed, "base model"):
-            network = plan.model.fit(
-                Training(train, plan.task, config.training, preprocessing, trainer)
-            )
+    if plan.model is not None:
+        network = fit_network(plan, setup, seed, cache)
         seen = data.splits.get("train") or data.splits.get("probe")
         inference = Inference(
             network,
@@ -59,11 +73,11 @@ def make_source(
             seed,
         )
         task = (type(plan.task), plan.task.options)
-        fingerprint = cache.key(network, task, config.precision, batch_size, hardware(device))
-    return Source(data, plan.task, inference, fingerprint, seed, batch_size, device, cache)
+        fingerprint = cache.key(network, task, config.precision, size, hardware(device))
+    return Source(data, plan.task, inference, fingerprint, seed, size, device, cache)
 
 
-def run_job(plan: Plan, source: Source) -> Job:
+def run_job(plan: Plan, setup: Setup, source: Source) -> Job:
     """Fit the scorers, and score every split that is not for fitting."""
     panel = Panel(plan.entries, source, plan.find_model)
     panel.fit()
@@ -78,21 +92,27 @@ def run_job(plan: Plan, source: Source) -> Job:
         except Exception as error:
             problems.append(f"{label} failed: its state cannot be saved: {explain(error)}")
     options = {k: v.options for k, v in panel.fitted.items() if isinstance(v, Scorer) and v.options}
+    network = source.inference and source.inference.network
     record = {
         "seed": source.seed,
-        "weights": source.inference
-        and source.cache.fingerprint(source.inference.network.state_dict()),
+        "weights": network and network.fingerprint(),
         "batch_size": source.batch_size,
         "scorer_options": options,
     }
-    return Job(source.seed, samples, states, record, problems)
+    weights = network.encoded() if network and not (plan.supplied or setup.weights) else None
+    config, images, thumbnails = plan.config, source.data.splits["test"].images, {}
+    if images and (setup.public or config.include_private) and source.seed == min(config.seeds):
+        thumbnails = make_thumbnails(images, samples["test"].table, panel.fitted)
+    return Job(source.seed, samples, states, record, problems, weights, thumbnails)
 
 
-def _batch_size(data: Data, preprocessing: Preprocessing | None, *, on_cpu: bool) -> int:
+def batch_size(plan: Plan, test: Split, preprocessing: Preprocessing | None) -> int:
     """Pick a batch that fits a CPU's cache, or fills a GPU. It never depends on the scorers."""
-    test = data.splits["test"]
+    if plan.config.batch_size:
+        return plan.config.batch_size
     if test.images is None:
-        return max(1, _VALUES_PER_BATCH // sum(values[0].numel() for values in test.saved.values()))
+        width = sum(values[0].numel() for values in test.saved.values())
+        return max(1, _VALUES_PER_BATCH // max(1, width))
     shapes = [test.images.shape, *([preprocessing.shape] if preprocessing else [])]
     pixels = max(shape.height * shape.width for shape in shapes)
-    return min(max((1 << 18 if on_cpu else 1 << 22) // pixels, 4), 1024)
+    return min(max((1 << 18 if plan.device.type == "cpu" else 1 << 22) // pixels, 4), 1024)

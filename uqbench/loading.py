@@ -1,18 +1,40 @@
 """From a plan to data in which every split has its role."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
 
 from uqbench.data import ROLES, Data, Dataset, Split, unlabelled
 from uqbench.errors import InputError
+from uqbench.framing import settle_preprocessing
+from uqbench.model import StoredModel
 from uqbench.plan import Plan
+from uqbench.preprocessing import Preprocessing
 from uqbench.saved import join_predictions, read_predictions, title_of
 from uqbench.splits import assign_roles, leaks
-from uqbench.stress import OodSet, hold_out, ood_roles
+from uqbench.stress import OodSet, add_shifts, hold_out, ood_roles
 
 
-def load_dataset(plan: Plan) -> tuple[Data, str]:
-    """Load the config's dataset and its OOD sets. Also return its title."""
+@dataclass(frozen=True)
+class Setup:
+    """The data of a run, ready for its model. `dataset` and `model` are their titles."""
+
+    data: Data
+    preprocessing: Preprocessing | None
+    dataset: str = ""
+    model: str = ""
+    public: bool = False
+    given: Mapping[str, object] = field(default_factory=dict)
+    """The saved predictions of each role, where there is no dataset."""
+    weights: Mapping[int, StoredModel] = field(default_factory=dict)
+    """The base model of each seed, where a bundle fixes it."""
+    inherited: Mapping[str, Any] = field(default_factory=dict)
+    """What the manifest takes over from that bundle."""
+
+
+def load_dataset(plan: Plan) -> Setup:
+    """Load the config's dataset, with its OOD sets and shifts."""
     config, model, task = plan.config, plan.model, plan.task
     if config.dataset is None:
         raise InputError("the config names no dataset")
@@ -41,10 +63,15 @@ def load_dataset(plan: Plan) -> tuple[Data, str]:
         data = join_predictions(data, config.predictions, task, config.score_columns)
     data = assign_roles(data, config.splits, config.split_seed, supplied=plan.supplied)
     splits = {**data.splits, **{role: unlabelled(ood[role].ids, ood[role].images) for role in sets}}
-    return _finished(replace(data, splits=splits), sets), dataset.title
+    preprocessing, data = settle_preprocessing(model, _finished(replace(data, splits=splits), sets))
+    data = add_shifts(data, plan.shifts, config.data_root, config.split_seed)
+    title = model.title if model else title_of(config.predictions)
+    if model and model.weights:
+        title += f" ({model.weights.name})"
+    return Setup(data, preprocessing, dataset.title, title, dataset.public)
 
 
-def load_predictions(plan: Plan, given: Mapping[str, object]) -> Data:
+def load_predictions(plan: Plan, given: Mapping[str, object]) -> Setup:
     """Read saved predictions for the roles that are `given`, and for the OOD sets."""
     if any(one.classes for one in plan.ood):
         raise InputError(
@@ -54,7 +81,12 @@ def load_predictions(plan: Plan, given: Mapping[str, object]) -> Data:
     sources = {role: given[role] for role in ROLES if given.get(role) is not None}
     sources |= {role: one.source for role, one in sets.items()}
     data = read_predictions(sources, plan.task, plan.config.score_columns)
-    return _finished(plan.task.enrich(data), sets)
+    files = {
+        role: one if isinstance(one, str | Path | None) else "<arrays>"
+        for role, one in given.items()
+    }
+    data = _finished(plan.task.enrich(data), sets)
+    return Setup(data, None, title_of(given["test"]), "saved", given=files)
 
 
 def _finished(data: Data, sets: Mapping[str, OodSet]) -> Data:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, ClassVar, Literal
 
@@ -13,6 +14,8 @@ from uqbench.curve import Curve, Floats
 from uqbench.errors import Skip
 from uqbench.fields import Batch
 from uqbench.plugin import Plugin
+from uqbench.stats.curves import Blocks, Curves
+from uqbench.stats.resampling import Counts
 from uqbench.task import LossKind
 
 COLUMNS = frozenset({"loss", "labels", "predictions", "score", "probability", "ood"})
@@ -39,6 +42,8 @@ class Outcomes:
         self._columns = {name: np.asarray(column).view() for name, column in columns.items()}
         for column in self._columns.values():
             column.flags.writeable = False
+        self._blocks: dict[str, Blocks] = {}
+        self._curves: dict[str, tuple[Counts, Curves]] = {}
 
     def __getattr__(self, name: str) -> Any:
         if name == "probability" and name not in self._columns:
@@ -52,11 +57,24 @@ class Outcomes:
         """The risk-coverage curve, sorted once for all metrics."""
         return Curve(self.score, self.loss)
 
+    def curves(self, counts: Counts, of: Literal["loss", "ood", "oracle"] = "loss") -> Curves:
+        """Return the curve of each resample: of the loss, of being OOD, or in the best order."""
+        if of not in self._blocks:
+            loss = self.ood.astype(float) if of == "ood" else self.loss
+            self._blocks[of] = Blocks(-loss if of == "oracle" else self.score, loss)
+        if of not in self._curves or self._curves[of][0] is not counts:
+            self._curves[of] = counts, Curves(self._blocks[of], counts)
+        return self._curves[of][1]
+
+    def release(self) -> None:
+        """Free the curves of the latest resamples."""
+        self._curves.clear()
+
     def extended(self, **more: Any) -> "Outcomes":
         """Add one metric's `values` or `tally`."""
         return Outcomes(bins=self.bins, **self._columns, **more)
 
-    def repeated(self, counts: NDArray[np.int64]) -> "Outcomes":
+    def repeated(self, counts: Counts) -> "Outcomes":
         """Repeat each sample as often as `counts` says."""
         columns: Mapping[str, Any] = {k: v.repeat(counts, axis=0) for k, v in self._columns.items()}
         return Outcomes(bins=self.bins, tally=self.tally, **columns)
@@ -86,6 +104,24 @@ class Metric(Plugin, ABC):
         """In place of `per_sample`: return counts or sums, which are added up over the batches."""
         return None
 
-    def weighted(self, outcomes: Outcomes, counts: NDArray[np.int64]) -> Floats:
+    def weighted(self, outcomes: Outcomes, counts: Counts) -> Floats:
         """Compute the value for each row of `counts`, a resample. Override it only for speed."""
-        return np.array([self.compute(outcomes.repeated(row)) for row in counts])
+        values = np.full(len(counts), np.nan)
+        for index, row in enumerate(counts):
+            with suppress(Skip):
+                values[index] = self.compute(outcomes.repeated(row))
+        return values
+
+    def if_calibrated(self, outcomes: Outcomes, draws: int, rng: np.random.Generator) -> Floats:
+        """Draw the values that perfectly calibrated probabilities would show.
+
+        Implement it for a biased measure, which then gets that band in place of an interval.
+        """
+        raise NotImplementedError
+
+    @property
+    def band(self) -> Literal["interval", "calibrated"] | None:
+        """What stands beside the value. A sum over batches cannot be resampled."""
+        if type(self).if_calibrated is not Metric.if_calibrated:
+            return "calibrated"
+        return "interval" if type(self).tally is Metric.tally else None

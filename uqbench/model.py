@@ -1,13 +1,14 @@
 """The plugin that supplies a network: its module, its preprocessing and how it is fitted."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
 from pydantic import PositiveInt
-from torch import nn
+from torch import Tensor, nn
 
 from uqbench.data import Data
 from uqbench.errors import InputError
@@ -30,6 +31,15 @@ class Training:
     recipe: Recipe
     preprocessing: Preprocessing
     trainer: Trainer
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    """A fitted network as it was saved. The `weights` are the state dict of its module."""
+
+    weights: Mapping[str, Tensor]
+    preprocessing: Preprocessing
+    outputs: int
 
 
 class Model(Plugin, ABC):
@@ -84,14 +94,23 @@ class Model(Plugin, ABC):
 
     def network(self, preprocessing: Preprocessing, outputs: int) -> Network:
         """Build the module, load any `weights` strictly, and join it to its preprocessing."""
-        if self.weights is None:
-            module = self.build(preprocessing.shape, outputs)
-        else:
-            module = load_into_new(
-                lambda width: self.build(preprocessing.shape, width),
-                outputs,
-                read_weights(self.weights),
-            )
+        found = [] if self.weights is None else read_weights(self.weights)
+        return self._network(preprocessing, outputs, found)
+
+    def restore(self, stored: StoredModel, task: Task) -> Network:
+        """Rebuild what `fit` returned. Override this if that is not one module from `build`."""
+        return self.loaded(stored)
+
+    def loaded(self, stored: StoredModel) -> Network:
+        """Build one module around stored weights, without fetching any pretrained ones."""
+        twin = self.with_options(weights=Path("stored"))
+        return twin._network(stored.preprocessing, stored.outputs, [stored.weights])  # noqa: SLF001
+
+    def _network(
+        self, preprocessing: Preprocessing, outputs: int, found: Sequence[Mapping[str, Tensor]]
+    ) -> Network:
+        build = partial(self.build, preprocessing.shape)
+        module = load_into_new(build, outputs, found) if found else build(outputs)
         return Network(
             module,
             preprocessing,

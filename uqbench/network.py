@@ -9,8 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from uqbench.errors import InputError
+from uqbench.fingerprints import Fingerprinter
 from uqbench.preprocessing import Preprocess, Preprocessing
 from uqbench.settings import suggest
+from uqbench.tensor_files import encode_state
 
 
 @dataclass
@@ -55,6 +57,14 @@ class Network(nn.Module):
     def forward(self, inputs: Tensor) -> Any:
         """Preprocess and run."""
         return self.module(self.prepare(inputs))
+
+    def fingerprint(self) -> str | None:
+        """Hash the weights."""
+        return Fingerprinter()(self.state_dict())
+
+    def encoded(self) -> bytes:
+        """Return the module's weights as a safetensors file, which `--weights` can load."""
+        return encode_state(self.module.state_dict(), version="1")
 
     def stages(self, example: Tensor) -> list[nn.Module]:
         """Cut the module into steps where that is evident, given one prepared input."""

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import torch
 
+from uqbench.board.measuring import choose_metrics
 from uqbench.config import Config
 from uqbench.devices import find_device
 from uqbench.errors import InputError
 from uqbench.lineup import Entry, line_up
-from uqbench.measuring import choose_metrics
 from uqbench.metric import Metric
 from uqbench.model import Model
 from uqbench.registry import Registry
@@ -43,10 +43,10 @@ class Plan:
         return self.registry.create(Model, spec)
 
 
-def make_plan(config: Config) -> Plan:
+def make_plan(config: Config, registry: Registry | None = None) -> Plan:
     """Look up and configure every plugin but the dataset."""
     device = find_device(config.device)
-    registry = Registry(config.plugins, config.block)
+    registry = registry or Registry(config.plugins, config.block)
     task = registry.create(Task, config.task)
     model = registry.create(Model, config.model) if config.predictions is None else None
     if model and config.score_columns:
@@ -61,7 +61,7 @@ def make_plan(config: Config) -> Plan:
         name: registry.create(Sampler, name, config.sampler.get(name))
         for name in sorted((sampled | config.sampler.keys()) - {""})
     }
-    metrics = choose_metrics(config, registry, task)
+    metrics = choose_metrics(config, registry, [task.loss_kind], ood=bool(config.ood))
     ood, shifts = list(map(parse_ood, config.ood)), plan_shifts(config.shifts, registry)
     if shifts and model is None:
         raise InputError("a shift changes the images, so it needs a model that can be run on them")

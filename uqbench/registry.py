@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from importlib import metadata
+from itertools import product
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -54,6 +55,7 @@ class Registry:
 
     def __init__(self, files: Iterable[Path] = (), block: Iterable[str] = ()) -> None:
         self.problems: list[str] = []
+        self.adopted: set[str] = set()
         self._block = set(block)
         self._matched: set[str] = set()
         self._left_out: set[str] = set()
@@ -95,6 +97,18 @@ class Registry:
         named = self._named[kind].items()
         return [name for name, (first, *_) in named if first.family == spec != ""] or [spec]
 
+    def adopt(self, plugin: object) -> None:
+        """Add a plugin's class, or those that a file defines, in place of any of the same name."""
+        found = [plugin if isinstance(plugin, type) else type(plugin)]
+        if isinstance(plugin, str | Path):
+            module = import_file(Path(plugin))
+            classes = (value for _, value in inspect.getmembers(module, inspect.isclass))
+            found = [value for value in classes if value.__module__ == module.__name__]
+        for one, kind in product(found, KINDS):
+            if issubclass(one, kind) and hasattr(one, "name") and not inspect.isabstract(one):
+                self._named[kind][one.name] = [one]
+                self.adopted.add(one.name)
+
     def origin(self, plugin: type[Plugin]) -> Origin:
         """Say where a plugin came from."""
         return self._origins.get(plugin, Origin("local"))
@@ -112,6 +126,8 @@ class Registry:
         return plugin.with_options(**models) if models else plugin
 
     def _create(self, kind: type[PluginT], spec: object, options: Mapping[str, Any]) -> PluginT:
+        if isinstance(spec, Mapping) and isinstance(spec.get("name"), str | Mapping):
+            spec = Choice(**spec)
         if isinstance(spec, Choice):
             return self._create(kind, spec.name, spec.options | dict(options))
         if isinstance(spec, kind):
@@ -125,10 +141,13 @@ class Registry:
         for plugin in self.installed(kind):
             if (claimed := plugin.claim(spec)) is not None:
                 return plugin(**claimed, **options)
+        raise self._unknown(kind, spec)
+
+    def _unknown(self, kind: type[Plugin], spec: object) -> InputError:
         if not isinstance(spec, str | Path):
-            raise InputError(f"a {type(spec).__name__} cannot be used as a {KINDS[kind]}")
+            return InputError(f"a {type(spec).__name__} cannot be used as a {KINDS[kind]}")
         if spec in self._left_out:
-            raise BlockedError(f"the {KINDS[kind]} {spec!r} is blocked")
+            return BlockedError(f"the {KINDS[kind]} {spec!r} is blocked")
         names = (
             self._named[kind]
             if "/" in str(spec)
@@ -136,7 +155,7 @@ class Registry:
         )
         hint = suggest(str(spec), names)
         broken = "".join(f" Note: {problem}." for problem in self.problems)
-        raise InputError(f"no {KINDS[kind]} {str(spec)!r} was found. {hint}{broken}")
+        return InputError(f"no {KINDS[kind]} {str(spec)!r} was found. {hint}{broken}")
 
     def _blocked(self, name: str, origin: Origin) -> bool:
         matched = self._block & {name, origin.distribution, f"{origin.distribution}:{name}"}

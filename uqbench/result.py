@@ -1,39 +1,41 @@
-"""What a run returns, and the folder that it writes."""
+"""What a run or a merge returns, and the folder that it writes."""
 
-import json
-import os
-import tempfile
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 import pandas as pd
 
-from uqbench.errors import InputError
+from uqbench.board.cells import Cell
+from uqbench.board.markup import latex, markdown
+from uqbench.config import Config
 from uqbench.job import Job
+from uqbench.metric import Metric
+from uqbench.stored.folders import file_name, write_csv, write_manifest, writing
+from uqbench.stored.runs import RUNS, Run
 
-RESULTS = Path("results")
-_MANIFEST = "manifest.json"
-_ALWAYS_WRITTEN = ("results.csv", "leaderboard.csv", "samples", _MANIFEST)
+WRITTEN = ("results.csv", "leaderboard.csv", "leaderboard.md", "leaderboard.tex", "samples")
+REPORTED = ("report.html", "figures")
 
 
 @dataclass(frozen=True, repr=False)
 class Result:
-    """The tables of a run. `tables` holds the percent tables by name, such as `adr`."""
+    """The tables of some runs. `tables` holds the further ones by name, such as `adr`."""
 
     results: pd.DataFrame
     leaderboard: pd.DataFrame
     tables: Mapping[str, pd.DataFrame]
     manifest: dict[str, Any]
-    jobs: Sequence[Job]
+    runs: Sequence[Run]
+    cells: Sequence[Cell]
+    config: Config
+    metrics: Mapping[str, Metric]
 
     def __repr__(self) -> str:
-        ranking = [self.manifest["config"][key] for key in ("rank_by", "ood_rank_by")]
-        shown = self.leaderboard.filter(["split", "scorer", "rank", "access", *ranking])
+        keys = ["dataset", "model"] if len(self.cells) > 1 else []
+        ranking = [self.config.rank_by, self.config.ood_rank_by, "tied_with_best"]
+        shown = self.leaderboard.filter([*keys, "split", "scorer", "rank", "access", *ranking])
         return str(shown.to_string(index=False))
 
     @property
@@ -47,88 +49,38 @@ class Result:
         return list(self.manifest["failures"])
 
     @property
+    def jobs(self) -> list[Job]:
+        """What each seed of each run produced."""
+        return [job for run in self.runs for job in run.jobs]
+
+    @property
     def samples(self) -> pd.DataFrame:
-        """Every scored sample of every seed and split."""
-        tables = {(job.seed, k): v.table for job in self.jobs for k, v in job.samples.items()}
-        return pd.concat(tables, names=["seed", "split"]).reset_index([0, 1]).reset_index(drop=True)
+        """Every scored sample of every seed and split; in a merge, of every dataset and model."""
+        tables = {
+            (cell.dataset, cell.model, seed, role): samples.table
+            for cell in self.cells
+            for seed, splits in cell.seeds.items()
+            for role, samples in splits.items()
+        }
+        keys = ["dataset", "model", "seed", "split"]
+        joined = pd.concat(tables, names=keys).reset_index(keys).reset_index(drop=True)
+        return joined if RUNS in self.manifest else joined.drop(columns=keys[:2])
 
     def save(self, out: str | Path, *, overwrite: bool = False) -> None:
         """Write the folder. Earlier results stay whole until all the new ones are on disk."""
-        out = Path(out).expanduser()
         tables = {**self.tables, "results": self.results, "leaderboard": self.leaderboard}
-        names = [*(f"{_file_name(name)}.csv" for name in tables), "samples", _MANIFEST]
-        earlier = check_out(out, names, overwrite=overwrite)
-        out.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=out, prefix=".partial-") as scratch:
-            new = Path(scratch)
+        with writing(Path(out).expanduser(), self.manifest, overwrite=overwrite) as new:
             for name, table in tables.items():
-                _write_csv(table, new / f"{_file_name(name)}.csv")
-            for job in self.jobs:
-                _write_samples(job, new / "samples" / f"seed-{job.seed}")
-            text = json.dumps(self.manifest | {"files": _files(new, new.iterdir())}, indent=2)
-            (new / _MANIFEST).write_text(text + "\n", encoding="utf-8")
-            for path in earlier:
-                path.rename(new / f"earlier-{path.name}")
-            for name in names:
-                (new / name).rename(out / name)
+                write_csv(table, new / f"{file_name(name)}.csv")
+            for name, markup in {"leaderboard.md": markdown, "leaderboard.tex": latex}.items():
+                (new / name).write_text(markup(self), encoding="utf-8")
+            for number, run in enumerate(self.runs, 1):
+                if RUNS in self.manifest:
+                    run.write_samples(own := new / RUNS / str(number))
+                    write_manifest(own, run.manifest)
+                else:
+                    run.write_samples(new)
+            if self.config.report:
+                from uqbench.report.page import write_report
 
-
-def check_writable(out: Path) -> None:
-    """Refuse a folder that cannot be made or written."""
-    nearest = next(path for path in (out, *out.absolute().parents) if path.exists())
-    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-        raise InputError(f"results cannot be written to {out}: {nearest} is not a writable folder")
-
-
-def check_out(out: Path, names: Sequence[str], *, overwrite: bool) -> list[Path]:
-    """Return the earlier results that writing `names` may replace, or refuse the folder."""
-    check_writable(out)
-    try:
-        ours = {_MANIFEST, *json.loads((out / _MANIFEST).read_bytes())["files"]}
-    except (OSError, ValueError, LookupError, TypeError):
-        ours = set()
-    replaced = {*names, *_ALWAYS_WRITTEN, *(str(name).partition("/")[0] for name in ours)}
-    earlier = [path for path in out.iterdir() if path.name in replaced] if out.is_dir() else []
-    for name in _files(out, earlier):
-        if name not in ours:
-            raise InputError(f"{out / name} is not uqbench's to replace; choose another --out")
-    if ours and not overwrite:
-        raise InputError(f"{out} already holds results; choose another --out, or add --overwrite")
-    return earlier
-
-
-def new_folder(name: str) -> Path:
-    """Make `results/NAME`, or `results/NAME-2` and so on. Two runs at once get two folders."""
-    for number in count(1):
-        folder = RESULTS / (_file_name(name) + (f"-{number}" if number > 1 else ""))
-        with suppress(FileExistsError):
-            folder.mkdir(parents=True)
-            break
-    return folder
-
-
-def _files(root: Path, entries: Iterable[Path]) -> list[str]:
-    paths = (path for entry in entries for path in (entry, *entry.rglob("*")))
-    found = (path for path in paths if not path.is_dir() and path.name != ".DS_Store")
-    return sorted(path.relative_to(root).as_posix() for path in found)
-
-
-def _file_name(text: str) -> str:
-    return quote(text, safe="@ ").replace("..", "%2E%2E")
-
-
-def _write_csv(table: pd.DataFrame, path: Path) -> None:
-    def inert(cell: object) -> object:
-        """Keep a spreadsheet from running a name as a formula."""
-        return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
-
-    text = {str(name): table[name].map(inert) for name in table.select_dtypes(exclude="number")}
-    table.assign(**text).rename(columns=inert).to_csv(path, index=False, lineterminator="\n")
-
-
-def _write_samples(job: Job, folder: Path) -> None:
-    folder.mkdir(parents=True)
-    for role, samples in job.samples.items():
-        samples.table.to_parquet(folder / f"{_file_name(role)}.parquet", index=False)
-    for label, state in job.states.items():
-        (folder / f"{_file_name(label)}.safetensors").write_bytes(state)
+                write_report(self, new)

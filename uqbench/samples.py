@@ -27,6 +27,10 @@ class Samples:
     notes: dict[str, list[str]] = field(default_factory=dict)
     tallies: dict[str, Any] = field(default_factory=dict)
     costs: dict[str, dict[str, float | None]] = field(default_factory=dict)
+    settled: dict[str, float] = field(default_factory=dict)
+    """By metric, the values of a run that did not store its tallies."""
+    stale: dict[str, Exception] = field(default_factory=dict)
+    """Why a stored column or tally does not suit the settings of a merge."""
 
 
 def score_split(panel: Panel, role: str, metrics: Sequence[Metric], bins: int) -> Samples:

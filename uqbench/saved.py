@@ -16,7 +16,7 @@ from uqbench.table import Table
 from uqbench.table_files import read_table
 from uqbench.task import Task
 
-_FIELD = "column:"
+COLUMN = "column:"
 
 
 class ColumnScorer(Scorer):
@@ -25,7 +25,7 @@ class ColumnScorer(Scorer):
     column: str = ""
 
     def score(self, batch: Batch) -> torch.Tensor:
-        return torch.as_tensor(getattr(batch, _FIELD + self.column))
+        return torch.as_tensor(getattr(batch, COLUMN + self.column))
 
 
 def column_scorers(columns: Iterable[str], taken: Iterable[str]) -> list[Scorer]:
@@ -34,7 +34,7 @@ def column_scorers(columns: Iterable[str], taken: Iterable[str]) -> list[Scorer]
     for column in columns:
         name = f"minus {column[1:]}" if column.startswith("-") else column
         name = f"{name} (column)" if name in taken else name
-        members = {"name": name, "needs": frozenset({_FIELD + column})}
+        members = {"name": name, "needs": frozenset({COLUMN + column})}
         scorers.append(type("Column", (ColumnScorer,), members)(column=column))
     return scorers
 
@@ -75,16 +75,20 @@ def join_predictions(data: Data, source: object, task: Task, score_columns: Sequ
     return _with_scores(task.read(tables, data), tables, score_columns) if tables else data
 
 
+def column_fields(table: Table, columns: Sequence[str]) -> dict[str, torch.Tensor]:
+    """Read the columns that hold scores."""
+    fields = {}
+    for column in columns:
+        values = table.numbers(table.find((), column.removeprefix("-")), infinite=(np.inf, -np.inf))
+        if values.size != len(table):
+            raise InputError(f"{table.source}: {column} must have one score per row")
+        fields[COLUMN + column] = torch.tensor(values.ravel()) * (-1 if column[:1] == "-" else 1)
+    return fields
+
+
 def _with_scores(data: Data, tables: Mapping[str, Table], columns: Sequence[str]) -> Data:
     splits = dict(data.splits)
     for role, table in tables.items():
-        saved = dict(splits[role].saved)
-        for column in columns:
-            values = table.numbers(
-                table.find((), column.removeprefix("-")), infinite=(np.inf, -np.inf)
-            )
-            if values.size != len(table):
-                raise InputError(f"{table.source}: {column} must have one score per row")
-            saved[_FIELD + column] = torch.tensor(values.ravel()) * (-1 if column[:1] == "-" else 1)
+        saved = {**splits[role].saved, **column_fields(table, columns)}
         splits[role] = replace(splits[role], saved=saved)
     return replace(data, splits=splits)

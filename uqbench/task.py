@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from torch import Tensor, nn
 
-from uqbench.data import Data
+from uqbench.data import Data, Split
 from uqbench.errors import InputError
 from uqbench.fields import Rule
 from uqbench.plugin import Plugin
@@ -59,6 +59,15 @@ class Task(Plugin, ABC):
 
     def read(self, tables: Mapping[str, Table], known: Data | None) -> Data:
         """Make a split of each table. With `known`, add its predictions to that role's split."""
+        raise InputError(f"the task {self.name} cannot read saved predictions")
+
+    def read_inputs(
+        self, table: Table, classes: Sequence[str], like: Mapping[str, Sequence[int]]
+    ) -> tuple[Split, Sequence[str]]:
+        """Read a gate's unlabelled predictions, with fields shaped `like` those it was fitted on.
+
+        Also return the classes, with any that only these predictions name at the end.
+        """
         raise InputError(f"the task {self.name} cannot read saved predictions")
 
     def prepare(self, data: Data, model: "Model | None") -> Data:

@@ -61,7 +61,8 @@ def test_earlier_results_are_replaced_only_on_request(tmp_path):
     files = {path.name for path in (tmp_path / "out").rglob("*.*")}
     assert files == {
         *("results.csv", "leaderboard.csv", "manifest.json", "notes.txt"),
-        *("test.parquet", "calibration.parquet"),
+        *("leaderboard.md", "leaderboard.tex"),
+        *("test.parquet", "calibration.parquet", "weights.safetensors"),
     }
 
 
@@ -98,7 +99,7 @@ def test_a_name_stays_text_in_files_and_paths(tmp_path):
 def test_the_manifest_and_samples_describe_the_run(tmp_path):
     result = run(out="out", seeds=[3])
     manifest = json.loads((tmp_path / "out/manifest.json").read_text())
-    assert manifest["format_version"] == 1
+    assert manifest["format_version"] == 2
     assert manifest["config"]["training"]["epochs"] == 3
     assert manifest["preprocessing"]["mean"] == [0.5]
     assert manifest["plugins"]["scorers"]["sr"]["distribution"] == "uqbench"

@@ -54,7 +54,7 @@ def test_the_examples_run(page, names):
     for kind, text in blocks(page, "sh|python"):
         if kind == "python":
             exec(text, names)
-            assert not names["result"].failures
+            assert "result" not in names or not names["result"].failures
         else:
             for line in text.splitlines():
                 program, *arguments = shlex.split(line, comments=True)

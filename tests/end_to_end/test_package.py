@@ -40,6 +40,7 @@ def test_an_install_runs_outside_the_checkout(source, tmp_path):
         install(f"git+{CHECKOUT.as_uri()}")
     assert "site-packages" in python("-c", "import uqbench; print(uqbench.__file__)")
     uqbench("run")
+    assert Path("results/digits/report.html").is_file()
     assert pd.read_csv("results/digits/leaderboard.csv")["rank"].notna().sum() == 8
 
 
@@ -58,3 +59,22 @@ def test_third_party_plugins_reach_the_leaderboard():
     assert (board.loc[["my-idea", "centroid"], "aurc"] < board.loc["random", "aurc"]).all()
     scorers = json.loads(Path("results/bars/manifest.json").read_text())["plugins"]["scorers"]
     assert scorers["my-idea"]["distribution"] == "uqbench-my-idea"
+
+
+def test_a_bundle_scored_with_a_new_plugin_merges_where_that_is_not_installed(monkeypatch):
+    uqbench("run", "--scorer", "sr", "--scorer", "random", "--out", "original")
+    uqbench("freeze", "original", "--out", "bundle")
+    monkeypatch.setenv("UQBENCH_CACHE", "another-cache")
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    install(CHECKOUT / "examples/plugin")
+    try:
+        uqbench("run", "bundle", "--scorer", "centroid", "--out", "theirs")
+    finally:
+        python("-m", "pip", "uninstall", "--yes", "uqbench-example")
+    uqbench("leaderboard", "original", "theirs", "--out", "merged")
+    board = pd.read_csv("merged/leaderboard.csv", index_col="scorer")
+    assert sorted(board["rank"]) == [1, 2, 3]
+    assert list(board.loc["centroid", ["distribution", "distribution_version"]]) == [
+        "uqbench-example",
+        "1.0.0",
+    ]

@@ -16,6 +16,7 @@ def test_the_default_run_is_offline_and_complete(tmp_path):
     assert all(f" {name} " in done.output for name in EIGHT)
     out = tmp_path / "results/digits"
     names = {"results.csv", "leaderboard.csv", "adr.csv", "samples", "manifest.json"}
+    names |= {"leaderboard.md", "leaderboard.tex"}
     assert {path.name for path in out.iterdir()} == names
 
     results = pd.read_csv(out / "results.csv")

@@ -36,9 +36,9 @@ def read_class_folders(
     labels: dict[str, dict[str, str]] = {}
     ignored = []
     for role, folder in folders.items():
-        found = {file: path.name for path in classes[role] for file in _walk(str(path), set())}
-        labels[role] = {file: name for file, name in found.items() if _is_image(file)}
-        ignored += [_printable(file[inside:]) for file in found if file not in labels[role]]
+        found = {file: path.name for path in classes[role] for file in walk(str(path), set())}
+        labels[role] = {file: name for file, name in found.items() if is_image(file)}
+        ignored += [printable(file[inside:]) for file in found if file not in labels[role]]
         if not labels[role]:
             raise InputError(f"{folder} holds no class folder with images ({', '.join(_SUFFIXES)})")
 
@@ -48,9 +48,9 @@ def read_class_folders(
     for role, files in labels.items():
         digests = [digest for digest, _ in scans[role]]
         parts[role] = Raw(
-            np.array([_printable(file[inside:]) for file in files], object),
+            np.array([printable(file[inside:]) for file in files], object),
             np.array(list(files.values()), object),
-            StreamedImages(list(files), digests, header, _load, thread_safe=True),
+            StreamedImages(list(files), digests, header, load_image, thread_safe=True),
         )
     notes = []
     if mixed:
@@ -63,45 +63,47 @@ def read_class_folders(
 
 def read_loose_images(folder: Path) -> Split:
     """Return every image under a folder, whatever its sub-folders are called."""
-    files = [file for file in _walk(str(folder), set()) if _is_image(file)]
+    files = [file for file in walk(str(folder), set()) if is_image(file)]
     if not files:
         raise InputError(f"{folder} holds no images ({', '.join(_SUFFIXES)})")
     digests, headers = zip(*_scan(folder.name, files), strict=True)
     images = StreamedImages(
-        files, list(digests), common_header(headers)[0], _load, thread_safe=True
+        files, list(digests), common_header(headers)[0], load_image, thread_safe=True
     )
     return unlabelled(
-        np.array([_printable(os.path.relpath(f, folder)) for f in files], object), images
+        np.array([printable(os.path.relpath(f, folder)) for f in files], object), images
     )
 
 
 def holds_images(path: Path) -> bool:
     """Tell whether a folder has images directly in it."""
-    return path.is_dir() and any(visible(p.name) and _is_image(p.name) for p in path.iterdir())
+    return path.is_dir() and any(visible(p.name) and is_image(p.name) for p in path.iterdir())
 
 
-def _is_image(name: str) -> bool:
+def is_image(name: str) -> bool:
+    """Tell an image by its extension."""
     return name.lower().endswith(_SUFFIXES)
 
 
 def _class_folders(folder: Path) -> list[Path]:
     entries = sorted(path for path in folder.iterdir() if visible(path.name))
     for entry in entries:
-        if _is_image(entry.name) and not entry.is_dir():
+        if is_image(entry.name) and not entry.is_dir():
             raise InputError(f"{entry} is in no class folder; {folder} needs one folder per class")
     return [entry for entry in entries if entry.is_dir()]
 
 
-def _printable(path: str) -> str:
+def printable(path: str) -> str:
+    """Make a sample's ID of a path."""
     return os.fsencode(path).decode(errors="backslashreplace").replace(os.sep, "/")
 
 
-def _walk(folder: str, above: set[str]) -> Iterator[str]:
+def walk(folder: str, above: set[str]) -> Iterator[str]:
     """Yield files in name order, through links but not around a loop of them."""
     if (real := os.path.realpath(folder)) not in above:
         for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
             if visible(entry.name):
-                yield from _walk(entry.path, above | {real}) if entry.is_dir() else [entry.path]
+                yield from walk(entry.path, above | {real}) if entry.is_dir() else [entry.path]
 
 
 def _scan(role: str, files: list[str]) -> list[tuple[bytes, Header]]:
@@ -109,17 +111,26 @@ def _scan(role: str, files: list[str]) -> list[tuple[bytes, Header]]:
     scanned = []
     with progress_bar(f"Scanning {role}", len(files)) as advance:
         for file in files:
-            with _naming(file):
-                content = Path(file).read_bytes()
-                header = header_of(Image.open(io.BytesIO(content), formats=_FORMATS))
-            scanned.append((hashlib.sha256(content).digest(), header))
+            scanned.append(scan_image(file, file))
             advance(1)
     return scanned
 
 
-def _load(file: str, convert: Callable[[Image.Image], Any]) -> Any:
-    with _naming(file), Image.open(file, formats=_FORMATS) as image:
-        return convert(image)
+def scan_image(source: str | Path | bytes, name: str) -> tuple[bytes, Header]:
+    """Return the hash and the header of a file, or of its content."""
+    with _naming(name):
+        content = source if isinstance(source, bytes) else Path(source).read_bytes()
+        header = header_of(Image.open(io.BytesIO(content), formats=_FORMATS))
+    return hashlib.sha256(content).digest(), header
+
+
+def load_image(source: Any, convert: Callable[[Image.Image], Any], name: str = "") -> Any:
+    """Open a file, unless it is an image already, and convert it."""
+    with _naming(name or source):
+        if isinstance(source, Image.Image):
+            return convert(source)
+        with Image.open(source, formats=_FORMATS) as image:
+            return convert(image)
 
 
 @contextmanager

@@ -96,4 +96,5 @@ class StreamedImages(Images):
         decoded = in_parallel(decode, keys, 2 * batch_size) if threaded else map(decode, keys)
         for batch in rows.split(batch_size):
             stacked = np.stack([next(decoded) for _ in range(len(batch))])
-            yield torch.from_numpy(stacked).permute(0, 3, 1, 2).contiguous()
+            # With one channel `contiguous` would keep the strides, and so pick other kernels.
+            yield torch.from_numpy(stacked.transpose(0, 3, 1, 2).copy())

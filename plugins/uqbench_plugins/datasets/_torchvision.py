@@ -18,6 +18,7 @@ _TIMEOUT_SECONDS = 30
 class TorchvisionDataset(Dataset):
     """The official train and test splits, held in memory as uint8."""
 
+    public = True
     loader: ClassVar[str]
     """The class in `torchvision.datasets`."""
 

@@ -13,6 +13,7 @@ class Digits(Dataset):
     """1,797 handwritten digits of 8 x 8 pixels. It needs no download."""
 
     name = "digits"
+    public = True
     citation = "Alpaydin and Kaynak 1998, UCI Optical Recognition of Handwritten Digits"
 
     def load(self, root: Path) -> Data:

@@ -4,6 +4,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+import torch
+from PIL.Image import Image
 
 from uqbench import (
     ROLE_NAMES,
@@ -11,6 +13,7 @@ from uqbench import (
     Data,
     Dataset,
     InputError,
+    Inputs,
     Split,
     Table,
     hookimpl,
@@ -19,7 +22,8 @@ from uqbench import (
     unlabelled,
 )
 
-from ._image_files import holds_images, read_class_folders, read_loose_images, visible
+from ._image_files import holds_images, is_image, read_class_folders, read_loose_images, visible
+from ._inputs import read_batch, read_each, read_folder
 from ._own import OwnDataset, Raw, by_role
 from ._pixels import as_channels_first
 
@@ -40,6 +44,34 @@ class Files(OwnDataset):
             if path.is_dir() or path.suffix.lower() == ".npz":
                 return {"path": path}
         return None
+
+    @classmethod
+    def read_inputs(cls, source: object) -> Inputs | None:
+        if isinstance(source, str | Path):
+            path = Path(source).expanduser()
+            if not path.exists():
+                raise InputError(f"{path} does not exist")
+            if path.suffix.lower() == ".npz":
+                source = read_table(path, ["images"])
+            elif path.is_dir():
+                return read_folder(path)
+            else:
+                return read_each({path.name: path}) if is_image(path.name) else None
+        if isinstance(source, np.ndarray | torch.Tensor):
+            source = read_table({"images": source}, ["images"], "the batch")
+        if isinstance(source, Table):
+            named = source.find(["ids"])
+            ids = source.text(named[0]) if named else np.arange(len(source)).astype(str)
+            if len(set(ids)) < len(ids):
+                raise InputError(f"{source.source} gives two images the same ID")
+            return read_batch(ids.astype(object), cls()._pixels(source))  # noqa: SLF001
+        items = source if isinstance(source, list | tuple) else [source]
+        if not all(isinstance(item, str | Path | bytes | Image) for item in items):
+            return None
+        names = [
+            str(item) if isinstance(item, str | Path) else str(n) for n, item in enumerate(items)
+        ]
+        return read_each(dict(zip(names, items, strict=True)))._replace(ids=names)
 
     @property
     def title(self) -> str:
@@ -106,13 +138,17 @@ class Files(OwnDataset):
         soft = table.find(["softlabels"])
         return Raw(ids, labels, images, groups, table.numbers(soft) if soft else None), classes
 
-    def _images(self, table: Table) -> ArrayImages:
+    def _pixels(self, table: Table) -> ArrayImages:
         try:
-            pixels = as_channels_first(table.columns[table.find((), "images")[0]], self.layout)
+            array = table.columns[table.find((), "images")[0]]
+            return ArrayImages(as_channels_first(array, self.layout))
         except InputError:
             raise
         except ValueError as error:
             raise InputError(f"{table.source}: {error}") from None
+
+    def _images(self, table: Table) -> ArrayImages:
+        pixels = self._pixels(table).pixels
         if pixels.is_floating_point():
             for row in np.flatnonzero(~np.isfinite(pixels.flatten(1).sum(1).numpy()))[:1]:
                 raise InputError(f"{table.source}, row {row}: the image has NaN or infinite pixels")

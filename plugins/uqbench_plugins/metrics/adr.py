@@ -1,8 +1,8 @@
 """Accuracy against declaration rate."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
-from uqbench import Metric, Outcomes, hookimpl
+from uqbench import Counts, Floats, Metric, Outcomes, hookimpl
 
 
 class Adr(Metric):
@@ -17,8 +17,14 @@ class Adr(Metric):
     percent: ClassVar[int]
 
     def compute(self, outcomes: Outcomes) -> float:
-        declared = -(-self.percent * len(outcomes.loss) // 100)
-        return 1 - float(outcomes.curve.risk[declared - 1])
+        return 1 - float(outcomes.curve.risk[self._declared(len(outcomes.loss)) - 1])
+
+    def weighted(self, outcomes: Outcomes, counts: Counts) -> Floats:
+        curves = outcomes.curves(counts)
+        return 1 - curves.risk(self._declared(curves.count))
+
+    def _declared(self, count: Any) -> Any:
+        return -(-self.percent * count // 100)
 
 
 @hookimpl

@@ -5,9 +5,14 @@ Calibrated Probabilities Using Bayesian Binning", 2015; CE as in Valdenegro-Toro
 Lack of Uncertainty in Computer Vision Disturbing", 2021.
 """
 
-import numpy as np
+from abc import abstractmethod
 
-from uqbench import Metric, Outcomes, hookimpl
+import numpy as np
+from numpy.typing import NDArray
+
+from uqbench import Floats, Metric, Outcomes, hookimpl
+
+from ._calibrated import calibrated_gaps
 
 
 class _BinnedGap(Metric):
@@ -15,6 +20,14 @@ class _BinnedGap(Metric):
     needs = frozenset({"probability", "loss"})
     higher_is_better = False
     loss_kinds = frozenset({"binary"})
+
+    def if_calibrated(self, outcomes: Outcomes, draws: int, rng: np.random.Generator) -> Floats:
+        probability = outcomes.probability
+        return self._combined(*calibrated_gaps(probability, _bins(outcomes), draws, rng))
+
+    @abstractmethod
+    def _combined(self, gaps: Floats, shares: Floats) -> Floats:
+        """Reduce draws x bins gaps to one value for each draw."""
 
     def _netcal(self, measure: str, outcomes: Outcomes) -> float:
         # netcal is only right on float64 confidences in one column, against 0 or 1.
@@ -32,8 +45,10 @@ class Ce(_BinnedGap):
     citation = "Valdenegro-Toro 2021, arXiv:2104.08188"
 
     def compute(self, outcomes: Outcomes) -> float:
-        counts, _ = np.histogram(outcomes.probability, np.linspace(0, 1, outcomes.bins + 1))
-        return self._netcal("ACE", outcomes) * int(np.count_nonzero(counts))
+        return self._netcal("ACE", outcomes) * int(np.count_nonzero(np.bincount(_bins(outcomes))))
+
+    def _combined(self, gaps: Floats, shares: Floats) -> Floats:
+        return np.asarray(gaps.sum(1))
 
 
 class Ece(_BinnedGap):
@@ -44,6 +59,9 @@ class Ece(_BinnedGap):
     def compute(self, outcomes: Outcomes) -> float:
         return self._netcal("ECE", outcomes)
 
+    def _combined(self, gaps: Floats, shares: Floats) -> Floats:
+        return gaps @ shares
+
 
 class Mce(_BinnedGap):
     """The largest gap."""
@@ -52,6 +70,13 @@ class Mce(_BinnedGap):
 
     def compute(self, outcomes: Outcomes) -> float:
         return self._netcal("MCE", outcomes)
+
+    def _combined(self, gaps: Floats, shares: Floats) -> Floats:
+        return np.asarray(gaps.max(1))
+
+
+def _bins(outcomes: Outcomes) -> NDArray[np.intp]:
+    return np.linspace(0, 1, outcomes.bins + 1)[1:-1].searchsorted(outcomes.probability, "right")
 
 
 @hookimpl

@@ -2,9 +2,12 @@
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from uqbench import Batch, Metric, Outcomes, hookimpl, precise
+from uqbench import Batch, Counts, Floats, Metric, Outcomes, hookimpl, precise
+
+from ._calibrated import calibrated_gaps
 
 
 class EqualMassEce(Metric):
@@ -21,12 +24,17 @@ class EqualMassEce(Metric):
 
     def compute(self, outcomes: Outcomes) -> float:
         # netcal fails where ties make two edges equal, and ties are normal.
-        confidence = outcomes.probability
-        edges = np.quantile(confidence, np.linspace(0, 1, outcomes.bins + 1)[1:-1])
-        gaps = np.bincount(
-            edges.searchsorted(confidence, "right"), confidence - (1 - outcomes.loss)
-        )
-        return float(abs(gaps).sum() / len(confidence))
+        gaps = np.bincount(self._bins(outcomes), outcomes.probability - (1 - outcomes.loss))
+        return float(abs(gaps).sum() / len(outcomes.loss))
+
+    def if_calibrated(self, outcomes: Outcomes, draws: int, rng: np.random.Generator) -> Floats:
+        gaps, shares = calibrated_gaps(outcomes.probability, self._bins(outcomes), draws, rng)
+        return gaps @ shares
+
+    @staticmethod
+    def _bins(outcomes: Outcomes) -> NDArray[np.intp]:
+        edges = np.quantile(outcomes.probability, np.linspace(0, 1, outcomes.bins + 1)[1:-1])
+        return np.asarray(edges.searchsorted(outcomes.probability, "right"))
 
 
 class ClasswiseEce(Metric):
@@ -63,6 +71,9 @@ class Overconfidence(Metric):
 
     def compute(self, outcomes: Outcomes) -> float:
         return float(outcomes.probability.mean() - (1 - outcomes.loss.mean()))
+
+    def weighted(self, outcomes: Outcomes, counts: Counts) -> Floats:
+        return np.asarray(counts @ (outcomes.probability + outcomes.loss - 1) / counts.sum(1))
 
 
 @hookimpl

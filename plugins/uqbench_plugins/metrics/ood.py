@@ -1,22 +1,16 @@
 """How well a score tells the test samples from an out-of-distribution set."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from uqbench import Curve, Metric, Outcomes, hookimpl
+from uqbench import Counts, Floats, Metric, Outcomes, hookimpl
 
 
 class _OodMetric(Metric):
     scope = "ood"
     needs = frozenset({"score", "ood"})
 
-
-def _ties(
-    score: NDArray[np.float64], marked: NDArray[np.bool_]
-) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """Count all samples, and the marked ones, at each distinct score from the lowest up."""
-    _, level, sizes = np.unique(score, return_inverse=True, return_counts=True)
-    return sizes, np.bincount(level[marked], minlength=len(sizes))
+    def compute(self, outcomes: Outcomes) -> float:
+        return float(self.weighted(outcomes, np.ones((1, len(outcomes.score)), np.int32))[0])
 
 
 class OodAuroc(_OodMetric):
@@ -30,8 +24,8 @@ class OodAuroc(_OodMetric):
     citation = "Hendrycks and Gimpel 2017, arXiv:1610.02136"
     higher_is_better = True
 
-    def compute(self, outcomes: Outcomes) -> float:
-        return Curve(outcomes.score, outcomes.ood.astype(float)).auroc
+    def weighted(self, outcomes: Outcomes, counts: Counts) -> Floats:
+        return outcomes.curves(counts, "ood").auroc
 
 
 class OodAupr(_OodMetric):
@@ -44,13 +38,16 @@ class OodAupr(_OodMetric):
     name = "ood_aupr"
     higher_is_better = True
 
-    def compute(self, outcomes: Outcomes) -> float:
-        sizes, hits = _ties(outcomes.score, outcomes.ood)
-        rank = np.arange(len(outcomes.score))
-        within = rank - np.repeat(sizes.cumsum() - sizes, sizes)
-        earlier = np.repeat(hits.cumsum() - hits, sizes)
-        found = earlier + 1 + within * np.repeat((hits - 1) / np.maximum(sizes - 1, 1), sizes)
-        return float(np.sum(np.repeat(hits / sizes, sizes) * found / (rank + 1)) / hits.sum())
+    def weighted(self, outcomes: Outcomes, counts: Counts) -> Floats:
+        curves = outcomes.curves(counts, "ood")
+        sizes, hits = curves.sizes, curves.losses
+        earlier, found = curves.count[:, None] - curves.ends, curves.loss[:, None] - curves.totals
+        # Given a hit at rank k of a block, the hits so far are slope * k + intercept on average.
+        slopes = (hits - 1) / np.maximum(sizes - 1, 1)
+        intercepts = found + 1 - slopes * (earlier + 1)
+        harmonic = curves.harmonic(earlier + sizes) - curves.harmonic(earlier)
+        precisions = slopes + intercepts * harmonic / np.maximum(sizes, 1)
+        return np.asarray(np.vecdot(hits, precisions) / curves.loss)
 
 
 class OodAccepted(_OodMetric):
@@ -59,13 +56,14 @@ class OodAccepted(_OodMetric):
     name = "ood_accepted@95id"
     higher_is_better = False
 
-    def compute(self, outcomes: Outcomes) -> float:
-        sizes, inside = _ties(-outcomes.score, ~outcomes.ood)
-        outside, wanted = sizes - inside, -(-95 * inside.sum() // 100)
-        last = int(inside.cumsum().searchsorted(wanted))
+    def weighted(self, outcomes: Outcomes, counts: Counts) -> Floats:
+        curves = outcomes.curves(counts, "ood")
+        inside = curves.ends - curves.totals
+        wanted = -(-95 * inside[:, -1] // 100)
+        at = curves.reaching(inside, wanted)
         # In a tie, the m-th of a test samples has on average m / (a + 1) of the others before it.
-        share = (wanted - inside[:last].sum()) / (inside[last] + 1)
-        return float((outside[:last].sum() + share * outside[last]) / outside.sum())
+        after = (inside[at] - wanted + 1) / (curves.sizes[at] - curves.losses[at] + 1)
+        return np.asarray((curves.totals[at] - after * curves.losses[at]) / curves.loss)
 
 
 class OodAurc(_OodMetric):
@@ -79,8 +77,8 @@ class OodAurc(_OodMetric):
     higher_is_better = False
     loss_kinds = frozenset({"binary", "bounded"})
 
-    def compute(self, outcomes: Outcomes) -> float:
-        return outcomes.curve.area
+    def weighted(self, outcomes: Outcomes, counts: Counts) -> Floats:
+        return outcomes.curves(counts).area
 
 
 @hookimpl

@@ -1,10 +1,9 @@
 """How good the model's own predictions and probabilities are."""
 
 import numpy as np
-from numpy.typing import NDArray
 from torch import Tensor
 
-from uqbench import Batch, Metric, Outcomes, Skip, hookimpl
+from uqbench import Batch, Counts, Floats, Metric, Outcomes, Skip, hookimpl
 
 
 class _Mean(Metric):
@@ -12,13 +11,13 @@ class _Mean(Metric):
     higher_is_better = False
     loss_kinds = frozenset({"binary"})
 
-    def _terms(self, outcomes: Outcomes) -> NDArray[np.float64]:
+    def _terms(self, outcomes: Outcomes) -> Floats:
         return outcomes.values
 
     def compute(self, outcomes: Outcomes) -> float:
         return float(self._terms(outcomes).mean())
 
-    def weighted(self, outcomes: Outcomes, counts: NDArray[np.int64]) -> NDArray[np.float64]:
+    def weighted(self, outcomes: Outcomes, counts: Counts) -> Floats:
         return np.asarray(counts @ self._terms(outcomes) / counts.sum(1))
 
 
@@ -29,7 +28,7 @@ class Accuracy(_Mean):
     needs = frozenset({"loss"})
     higher_is_better = True
 
-    def _terms(self, outcomes: Outcomes) -> NDArray[np.float64]:
+    def _terms(self, outcomes: Outcomes) -> Floats:
         return 1 - outcomes.loss
 
 
@@ -42,7 +41,7 @@ class Nll(_Mean):
     def per_sample(self, batch: Batch) -> Tensor:
         return -batch.log_probs.gather(1, batch.labels[:, None])[:, 0]
 
-    def _terms(self, outcomes: Outcomes) -> NDArray[np.float64]:
+    def _terms(self, outcomes: Outcomes) -> Floats:
         if impossible := np.isinf(outcomes.values).sum():
             raise Skip(f"it is infinite: the true class has probability 0 in {impossible} rows")
         return outcomes.values

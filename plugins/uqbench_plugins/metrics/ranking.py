@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from uqbench import Metric, Outcomes, Skip, hookimpl
+from uqbench import Counts, Floats, Metric, Outcomes, Skip, hookimpl
 
 
 class Aurc(Metric):
@@ -19,6 +19,9 @@ class Aurc(Metric):
     def compute(self, outcomes: Outcomes) -> float:
         return outcomes.curve.area
 
+    def weighted(self, outcomes: Outcomes, counts: Counts) -> Floats:
+        return outcomes.curves(counts).area
+
 
 class ExcessAurc(Aurc):
     """AURC less that of the oracle, which ranks by the loss itself."""
@@ -28,6 +31,9 @@ class ExcessAurc(Aurc):
     def compute(self, outcomes: Outcomes) -> float:
         oracle = np.sort(outcomes.loss).cumsum() / np.arange(1, len(outcomes.loss) + 1)
         return max(0.0, float((outcomes.curve.risk - oracle).mean()))
+
+    def weighted(self, outcomes: Outcomes, counts: Counts) -> Floats:
+        return np.maximum(outcomes.curves(counts).area - outcomes.curves(counts, "oracle").area, 0)
 
 
 class Augrc(Metric):
@@ -44,6 +50,10 @@ class Augrc(Metric):
     def compute(self, outcomes: Outcomes) -> float:
         total = outcomes.curve.total
         return float((total.sum() - total[-1] / 2) / len(total) ** 2)
+
+    def weighted(self, outcomes: Outcomes, counts: Counts) -> Floats:
+        curves = outcomes.curves(counts)
+        return np.asarray((curves.summed_total - curves.loss / 2) / curves.count**2)
 
 
 class FailureAuroc(Metric):
@@ -62,6 +72,9 @@ class FailureAuroc(Metric):
         if outcomes.loss.min() == outcomes.loss.max():
             raise Skip(f"every prediction is {'wrong' if outcomes.loss[0] else 'right'}")
         return outcomes.curve.auroc
+
+    def weighted(self, outcomes: Outcomes, counts: Counts) -> Floats:
+        return outcomes.curves(counts).auroc
 
 
 @hookimpl

@@ -1,12 +1,14 @@
 """Several networks that predict as one, and give their own outputs as samples."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from uqbench import InputError, Model, ModelChoice, Network, Preprocessing, Shape, Task
+from uqbench import InputError, Model, ModelChoice, Network, Preprocessing, Shape, StoredModel, Task
 
 
 class CommitteeModel(Model):
@@ -33,6 +35,14 @@ class CommitteeModel(Model):
 
     def build(self, shape: Shape, outputs: int) -> nn.Module:
         raise InputError(f"{self.name} can only be a base model")
+
+    def restore(self, stored: StoredModel, task: Task) -> Network:
+        members: dict[int, dict[str, Tensor]] = defaultdict(dict)
+        for key, value in stored.weights.items():
+            _, number, _, name = key.split(".", 3)
+            members[int(number)][name] = value
+        parts = (replace(stored, weights=members[number]) for number in sorted(members))
+        return self.committee([self.architecture.restore(part, task) for part in parts], task)
 
     def committee(self, members: Sequence[Network], task: Task) -> Network:
         """Join fitted members, which share their preprocessing."""

@@ -15,6 +15,7 @@ from uqbench import (
     Scorer,
     Scores,
     Skip,
+    StoredModel,
     Supervised,
     hookimpl,
     precise,
@@ -82,8 +83,11 @@ class MetaErr(Scorer):
             weights.pop("binary"),
             Preprocessing(**weights.pop("preprocessing")),
         )
-        self._network = self.model.plugin().network(preprocessing, self._outputs)
-        self._network.to(next(iter(weights.values())).device).eval().load_state_dict(weights)
+        module = {key.removeprefix("module."): value for key, value in weights.items()}
+        self._network = self.model.plugin().loaded(
+            StoredModel(module, preprocessing, self._outputs)
+        )
+        self._network.to(next(iter(weights.values())).device).eval()
 
     @property
     def _outputs(self) -> int:

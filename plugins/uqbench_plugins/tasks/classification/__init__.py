@@ -1,7 +1,7 @@
 """Single-label classification."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, Literal
 
@@ -15,6 +15,7 @@ from uqbench import (
     Model,
     Objective,
     Rule,
+    Split,
     Supervised,
     Table,
     Task,
@@ -27,6 +28,7 @@ from uqbench import (
 
 from ._class_map import apply_class_map, require_one_order
 from ._columns import NAMES
+from ._inputs import read_inputs
 from ._names import all_numbers, lookup
 from ._saved import read_saved
 from ._soft_labels import add_soft_labels
@@ -85,6 +87,11 @@ class Classification(Task):
     def read(self, tables: Mapping[str, Table], known: Data | None) -> Data:
         classes = [str(name) for name in self.classes or ()]
         return read_saved(tables, known, self.columns, classes, self.label_offset)
+
+    def read_inputs(
+        self, table: Table, classes: Sequence[str], like: Mapping[str, Sequence[int]]
+    ) -> tuple[Split, Sequence[str]]:
+        return read_inputs(table, self.columns, classes, like)
 
     def prepare(self, data: Data, model: Model | None) -> Data:
         if self.class_map is not None:

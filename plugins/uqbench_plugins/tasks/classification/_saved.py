@@ -52,7 +52,7 @@ def read_saved(
             splits[role] = _unlabelled(table, role, columns, test)
             continue
         true = class_indices(table, moved(parts[role].labels, offset), names, "label")
-        saved = _fields(parts[role].numbers, predicted_indices(parts[role], names, offset))
+        saved = as_fields(parts[role].numbers, predicted_indices(parts[role], names, offset))
         votes = find_matrix(table, "soft_labels", columns)
         # One column of counts is something else than votes for each class.
         if votes and (len(votes.columns) > 1 or np.ndim(table.columns[votes.columns[0]][:1]) > 1):
@@ -66,7 +66,7 @@ def read_saved(
         else:
             groups = find_column(table, "groups", columns)
             splits[role] = Split(
-                _ids(table, role, columns),
+                sample_ids(table, role, columns),
                 true,
                 None,
                 table.text(groups) if groups else None,
@@ -103,10 +103,13 @@ def _unlabelled(table: Table, role: str, columns: Mapping[str, str], test: Rows)
         columns = {**columns, "confidence": find_column(table, "probs", columns) or "confidence"}
     numbers = read_numbers(table, columns, None)
     require_same_columns(table, numbers, test)
-    return replace(unlabelled(_ids(table, role, columns), None), saved=_fields(numbers, None))
+    return replace(
+        unlabelled(sample_ids(table, role, columns), None), saved=as_fields(numbers, None)
+    )
 
 
-def _fields(numbers: Numbers, predictions: torch.Tensor | None) -> dict[str, torch.Tensor]:
+def as_fields(numbers: Numbers, predictions: torch.Tensor | None) -> dict[str, torch.Tensor]:
+    """Turn what was read into a split's saved fields."""
     fields = {name: _tensor(values) for name, values in numbers.fields.items()}
     if numbers.rounded:
         # Rounding wipes out the small probabilities, so 1 - p is truer than their sum.
@@ -115,7 +118,7 @@ def _fields(numbers: Numbers, predictions: torch.Tensor | None) -> dict[str, tor
     return fields if predictions is None else fields | {"predictions": predictions}
 
 
-def _ids(table: Table, role: str, columns: Mapping[str, str]) -> NDArray[Any]:
+def sample_ids(table: Table, role: str, columns: Mapping[str, str]) -> NDArray[Any]:
     """Take the IDs of the table if they tell its rows apart, and else number the rows."""
     if column := id_column(table, columns.get("id")):
         ids = table.text(column)

@@ -2,18 +2,18 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
 
 from uqbench.config import Config
-from uqbench.data import OOD, is_labelled
+from uqbench.data import is_labelled
 from uqbench.errors import InputError, Skip, explain
 from uqbench.metric import COLUMNS, Metric, Outcomes
 from uqbench.registry import Registry
 from uqbench.samples import Samples
-from uqbench.task import Task
+from uqbench.task import LossKind
 
 FAILED = "failed: "
 
@@ -22,36 +22,43 @@ class Value(NamedTuple):
     """One number, or NaN and the reason. `scorer` is empty if the metric is the model's."""
 
     scorer: str
-    metric: str
+    metric: Metric
     value: float
     note: str
+    outcomes: Outcomes | None = None
+    """What the number was computed from."""
 
 
-def choose_metrics(config: Config, registry: Registry, task: Task) -> list[Metric]:
-    """Resolve the config's metrics, by default all that suit the task, and the one to rank by."""
+def choose_metrics(
+    config: Config,
+    registry: Registry,
+    kinds: Collection[LossKind],
+    *,
+    ood: bool,
+    across_models: bool = False,
+) -> list[Metric]:
+    """Resolve the config's metrics, by default all that suit these losses, and those that rank."""
     installed = sorted(registry.installed(Metric), key=_reading_order)
     unique = registry.names(Metric)
     specs: list[Any] = config.metrics or [
         metric.name
         for metric in installed
-        if task.loss_kind in metric.loss_kinds and (metric.family or metric.name in unique)
+        if metric.loss_kinds.intersection(kinds) and (metric.family or metric.name in unique)
     ]
-    ranking = {config.rank_by: "scorer"} | ({config.ood_rank_by: "ood"} if config.ood else {})
+    ranking = {config.rank_by: {"scorer", "model"} if across_models else {"scorer"}}
+    ranking |= {config.ood_rank_by: {"ood"}} if ood else {}
     chosen: dict[str, Metric] = {}
     for spec in (*specs, *ranking, *config.metric):
         for one in registry.expand(Metric, spec):
             name = one if isinstance(one, str) else getattr(one, "name", "")
             if name not in chosen:
                 metric = chosen[name] = registry.create(Metric, one, config.metric.get(name))
-                if task.loss_kind not in metric.loss_kinds:
-                    raise InputError(f"the metric {name} does not apply to {task.name}")
-    for name, scope in ranking.items():
-        if (
-            name not in chosen
-            or chosen[name].scope != scope
-            or chosen[name].higher_is_better is None
-        ):
-            key, what = ("rank_by", "scorers") if scope == "scorer" else ("ood_rank_by", "OOD sets")
+                if not metric.loss_kinds.intersection(kinds):
+                    raise InputError(f"the metric {name} does not apply to a {min(kinds)} loss")
+    for name, scopes in ranking.items():
+        ranks = chosen.get(name)
+        if ranks is None or ranks.scope not in scopes or ranks.higher_is_better is None:
+            key, what = ("ood_rank_by", "OOD sets") if "ood" in scopes else ("rank_by", "scorers")
             raise InputError(
                 f"{key} must name one metric of {what} that has a direction, not {name!r}"
             )
@@ -77,25 +84,17 @@ def measure(
         outcomes = Outcomes(bins=bins, **{k: table[v] for k, v in names.items() if v in table})
         for metric in metrics:
             if metric.scope == scope:
-                yield Value(label, metric.name, *_value(metric, outcomes, samples, names["score"]))
+                yield _value(label, metric, outcomes, samples)
 
 
-def with_group_means(results: pd.DataFrame, groups: Mapping[str, str]) -> pd.DataFrame:
-    """Add the splits `ood:near` and `ood:far`: the mean over the OOD sets of each group."""
-    grouped = results[results["split"].isin(groups)]
-    if grouped.empty:
-        return results
-    grouped = grouped.assign(
-        split=OOD + grouped["split"].map(groups),
-        note=grouped["note"].where(grouped["value"].isna(), ""),
-    )
-    by_value = grouped.groupby(
-        ["dataset", "split", "model", "scorer", "seed", "metric"], sort=False
-    )
+def group_means(results: pd.DataFrame, split: str) -> pd.DataFrame:
+    """Average the results of several OOD sets into one split, such as `ood:near`."""
+    results = results.assign(split=split, note=results["note"].where(results["value"].isna(), ""))
+    by_value = results.groupby(list(results.columns.drop(["value", "note"])), sort=False)
     means = by_value.agg(
         value=("value", lambda values: values.mean(skipna=False)), note=("note", "max")
     )
-    return pd.concat([results, means.reset_index()], ignore_index=True)
+    return means.reset_index()
 
 
 def _mixed(test: Samples, outside: Samples) -> Samples:
@@ -105,23 +104,30 @@ def _mixed(test: Samples, outside: Samples) -> Samples:
     return Samples(table, outside.problems | test.problems, test.notes)
 
 
-def _value(metric: Metric, outcomes: Outcomes, samples: Samples, score: str) -> tuple[float, str]:
-    own = f"metric:{metric.name}"
-    problem = samples.problems.get(score) or samples.problems.get(own)
+def _value(label: str, metric: Metric, outcomes: Outcomes, samples: Samples) -> Value:
+    own, score = f"metric:{metric.name}", f"score:{label}"
+    problem = samples.problems.get(score) or samples.problems.get(own) or samples.stale.get(own)
     if problem is None:
         try:
             if own in samples.table:
                 outcomes = outcomes.extended(values=samples.table[own])
             elif own in samples.tallies:
                 outcomes = outcomes.extended(tally=samples.tallies[own])
+            elif metric.needs - COLUMNS:
+                if metric.name not in samples.settled:
+                    raise Skip("it needs the model's outputs, and the run did not compute it")
+                return Value(label, metric, samples.settled[metric.name], "")
             value = float(metric.compute(outcomes))
         except Exception as error:
             problem = error
         else:
             if not math.isnan(value):
-                return value, "; ".join(samples.notes.get(score, ()))
+                return Value(
+                    label, metric, value, "; ".join(samples.notes.get(score, ())), outcomes
+                )
             problem = Skip("the metric is undefined here")
-    return math.nan, explain(problem) if isinstance(problem, Skip) else FAILED + explain(problem)
+    reason = explain(problem) if isinstance(problem, Skip) else FAILED + explain(problem)
+    return Value(label, metric, math.nan, reason)
 
 
 def _reading_order(metric: type[Metric]) -> tuple[object, ...]:

@@ -13,43 +13,30 @@ from rich.text import Text
 
 from uqbench.config import presets
 from uqbench.data import SHIFT, is_labelled
-from uqbench.leaderboard import MODEL_KEYS
+from uqbench.gate.deployed import Gate
+from uqbench.gate.promise import promise_in_words
 from uqbench.plugin import Plugin, options_of
 from uqbench.registry import KINDS, Registry
 from uqbench.result import Result
 from uqbench.settings import Choice, Settings
+from uqbench.stored.runs import RUNS
+
+_MOST_CLASSES = 20
 
 
 def show_result(result: Result, console: Console) -> None:
     """Print the leaderboard with as many metrics as fit, then what is missing and why."""
-    config, results = result.manifest["config"], result.results.dropna(subset="value")
-    families = {name for table in result.tables.values() for name in table}
-    hidden = {
-        config["rank_by"],
-        config["ood_rank_by"],
-        *families.difference(map(str, config["metrics"])),
-    }
-    shifted = result.leaderboard["split"].str.startswith(SHIFT)
-    for (dataset, split, model), board in result.leaderboard[~shifted].groupby(
-        MODEL_KEYS, sort=False
-    ):
-        values = results[results["split"] == split]
-        rank_by = config["rank_by" if is_labelled(str(split)) else "ood_rank_by"]
-        of_model = values.loc[values["scorer"] == "", "metric"].unique()
-        others = [m for m in values["metric"].unique() if m not in {*hidden, *of_model}]
-        rows = [
-            [_number(row["rank"], 0), row["scorer"], row["access"], _with_spread(row, rank_by)]
-            + [_number(row[metric]) for metric in others]
-            for _, row in board[board["scorer"].isin(values["scorer"])].iterrows()
-        ]
-        console.print(Text(f"\n{model} on {dataset} ({split})", "bold"))
-        if len(of_model):
-            console.print(
-                Text(", ".join(f"{name} {_with_spread(board.iloc[0], name)}" for name in of_model))
-            )
-        console.print(_fitted(["rank", "scorer", "access", rank_by, *others], rows, console.width))
-    if shifted.any():
-        _show_shifts(result, console)
+    board = result.leaderboard
+    for (dataset, model), rows in board.groupby(["dataset", "model"], sort=False):
+        shifted = rows["split"].str.startswith(SHIFT)
+        for split, own in rows[~shifted].groupby("split", sort=False):
+            console.print(Text(f"\n{model} on {dataset} ({split})", "bold"))
+            _show_split(result, own, console)
+        if shifted.any():
+            _show_shifts(result, rows[shifted], console)
+    if len(result.cells) > 1:
+        console.print(Text("\nMean rank across datasets", "bold"))
+        _show_frame(result.tables["overall"], console)
     by_reason = defaultdict(list)
     for label, reason in result.skipped.items():
         by_reason[reason].append(label)
@@ -59,21 +46,70 @@ def show_result(result: Result, console: Console) -> None:
         console.print(Text(failure, "red"), soft_wrap=True)
 
 
-def _show_shifts(result: Result, console: Console) -> None:
-    """Give each shifted split one line: the model's first metric, and the best scorer."""
-    rank_by, results = result.manifest["config"]["rank_by"], result.results
-    of_model = list(results.loc[results["scorer"] == "", "metric"][:1])
-    best = result.leaderboard.drop_duplicates("split").dropna(subset="rank")
+def _show_split(result: Result, board: pd.DataFrame, console: Console) -> None:
+    config = result.config
+    rank_by = config.rank_by if is_labelled(board["split"].iloc[0]) else config.ood_rank_by
+    present = [
+        m for m in result.metrics.values() if m.name in board and board[m.name].notna().any()
+    ]
+    of_model = [metric.name for metric in present if metric.scope == "model"]
+    others = [
+        metric.name
+        for metric in present
+        if metric.name not in {rank_by, *of_model}
+        if not metric.family or (metric.name in config.metrics and RUNS not in result.manifest)
+    ]
+    if of_model:
+        console.print(Text(", ".join(f"{n} {_with_spread(board.iloc[0], n)}" for n in of_model)))
+    ends = [
+        end for end in (f"{rank_by}_low", f"{rank_by}_high") if end in board and config.resamples
+    ]
     rows = [
         [
-            row["split"],
-            *(_number(row[name]) for name in of_model),
+            _number(row["rank"], 0) + "*" * (row["tied_with_best"] is True),
             row["scorer"],
-            _number(row[rank_by]),
+            row["access"],
         ]
-        for _, row in best[best["split"].str.startswith(SHIFT)].iterrows()
+        + [
+            _with_spread(row, rank_by),
+            *[" to ".join(filter(None, map(_number, row[ends])))][: len(ends)],
+        ]
+        + [_number(row[name]) for name in others]
+        for _, row in board.dropna(subset=[rank_by, *others], how="all").iterrows()
     ]
-    console.print(_fitted(["split", *of_model, "best scorer", rank_by], rows, console.width))
+    header = ["rank", "scorer", "access", rank_by, *["95% interval"][: len(ends)], *others]
+    console.print(_fitted(header, rows, console.width))
+    if board["tied_with_best"].notna().any():
+        caution = board["caution"].iloc[0]
+        console.print(Text(" * cannot be told from the best" + (caution and f"; {caution}")))
+
+
+def _show_shifts(result: Result, board: pd.DataFrame, console: Console) -> None:
+    """Give each shifted split one line: the model's first metric, and the best scorer."""
+    of_model = [name for name, metric in result.metrics.items() if metric.scope == "model"][:1]
+    best = board.drop_duplicates("split").dropna(subset="rank")
+    shown = best.filter(["split", *of_model, "scorer", result.config.rank_by])
+    _show_frame(shown.rename(columns={"scorer": "best scorer"}), console)
+
+
+def show_gate(gate: Gate, console: Console) -> None:
+    """Print a gate's promise, and what it does on each split and in the worst classes."""
+    console.print(Text(promise_in_words(gate.manifest)))
+    _show_frame(gate.by_split, console)
+    if len(gate.by_class):
+        tested = gate.by_class[gate.by_class["split"] == "test"]
+        _show_frame(tested.sort_values("risk", ascending=False)[:_MOST_CLASSES], console)
+        if above := list(tested.loc[tested["risk"] > gate.manifest["risk"], "class"]):
+            text = f"On test, {len(above)} of {len(tested)} classes are above the overall limit. "
+            console.print(Text(text + "To bound them too, use --class-risk.", "yellow"))
+
+
+def _show_frame(table: pd.DataFrame, console: Console) -> None:
+    def shown(cell: Any) -> str:
+        return cell if isinstance(cell, str) else "" if pd.isna(cell) else f"{cell:.10g}"
+
+    rows = [list(map(shown, row)) for row in table.round(4).itertuples(index=False)]
+    console.print(_fitted(list(table.columns), rows, console.width))
 
 
 def show_plugins(registry: Registry, console: Console) -> None:

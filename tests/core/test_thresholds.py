@@ -1,0 +1,74 @@
+"""A sample at coverage c has the score -c, so a threshold's true risk is known."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from uqbench import InputError
+from uqbench.gate.promise import find_threshold
+
+
+def table(place, loss, **more):
+    return pd.DataFrame({"score:s": -place, "loss": 1.0 * loss, "group": None} | more)
+
+
+def coverage(rows, risk=0.05, **options):
+    try:
+        return min(1, -find_threshold(rows, "s", risk, 0.95, **options))
+    except InputError:
+        return 0
+
+
+def test_a_rising_risk_keeps_its_bound_and_most_of_the_coverage():
+    rng = np.random.default_rng(0)
+    places = rng.random((100, 2000))
+    found = np.array([coverage(table(c, rng.random(2000) < 0.4 * c**3)) for c in places])
+    assert np.mean(0.1 * found**3 > 0.05) <= 0.06
+    assert found.mean() > 0.65
+
+
+@pytest.mark.parametrize("size", [1, 10], ids=["samples", "groups"])
+def test_a_flat_risk_just_above_the_target_is_rarely_accepted(size):
+    rng, groups = np.random.default_rng(1), np.arange(600) // size
+    tables = (
+        table(rng.random(600), (rng.random(600) < 0.052)[groups], group=groups) for _ in range(60)
+    )
+    assert sum(coverage(rows) > 0 for rows in tables) <= 4
+
+
+def test_a_tie_is_accepted_whole_or_not_at_all():
+    # The top of the tied block is clean only by the order of the rows.
+    loss = np.r_[np.zeros(1500), np.ones(500)]
+    place = np.r_[np.zeros(500), np.ones(1500)]
+    threshold = find_threshold(table(place, loss), "s", 0.05, 0.95)
+    assert -1 + 1e-9 < threshold <= 0
+    assert find_threshold(table(np.where(place, np.inf, -np.inf), loss), "s", 0.05, 0.95) > -np.inf
+
+
+def test_with_no_errors_it_takes_the_binomials_59_samples():
+    assert stats.binom.cdf(0, 59, 0.05) < 0.05 < stats.binom.cdf(0, 58, 0.05)
+    assert coverage(table(np.linspace(0, 1, 59), np.zeros(59))) == 1
+    with pytest.raises(InputError, match=r"would take about [67]\d$"):
+        find_threshold(table(np.linspace(0, 1, 58), np.zeros(58)), "s", 0.05, 0.95)
+
+
+def test_a_hopeless_risk_says_so():
+    with pytest.raises(InputError, match="unlikely to help"):
+        find_threshold(table(np.linspace(0, 1, 500), np.arange(500) % 3 == 0), "s", 0.05, 0.95)
+
+
+def test_a_class_limit_protects_a_rare_class():
+    rng = np.random.default_rng(0)
+    place, rare = rng.random(5000), rng.random(5000) < 0.05
+    rows = table(place, rare & (place > 0.5), labels=rare.astype(int))
+    assert coverage(rows) == 1
+    assert 0.4 < coverage(rows, classes=["a", "b"], class_risks={"b": 0.1}) < 0.56
+    with pytest.raises(InputError, match="for the class 'b'"):
+        find_threshold(rows, "s", 0.05, 0.95, ["a", "b"], {"*": 0.01})
+
+
+def test_a_bounded_loss_keeps_its_bound():
+    rng = np.random.default_rng(0)
+    found = [coverage(table(c, c * rng.random(1000)), 0.15) for c in rng.random((20, 1000))]
+    assert 0.45 < np.mean(found) < max(found) <= 0.61

@@ -1,0 +1,79 @@
+import re
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+import torch
+
+import uqbench
+from support import Toy, blobs, crowded_run, matched_filter, run, saved, write_folders
+
+pytestmark = pytest.mark.report
+
+
+def page(folder):
+    return Path(folder, "report.html").read_text(encoding="utf-8")
+
+
+def test_every_figure_is_saved_and_names_stay_text():
+    crowded_run("out", include_private=True)
+    names = {"ranking", "curves", "reliability", "classes", "ood", "shift-model", "shift-scorers"}
+    for kind in ("svg", "pdf"):
+        assert {path.stem for path in Path("out/figures").glob(f"*.{kind}")} >= {*names, "cost"}
+    assert "<script>alert(1)</script>" in "".join(
+        ElementTree.parse("out/figures/classes.svg").getroot().itertext()
+    )
+    assert page("out").count("<script>") == 1
+    assert "predicted a_b&amp;c" in page("out")
+    assert not re.search(r'(src|href)="(?!data:)', page("out"))
+
+
+@pytest.mark.parametrize(
+    ("scale", "verdict"), [(3, "is overconfident"), (0.3, "is underconfident")]
+)
+def test_the_summary_says_who_is_best_and_how_confident_the_model_is(scale, verdict, monkeypatch):
+    monkeypatch.setattr("uqbench.report.page._PLOTS", ())
+    data = saved(2000)
+    data["logits"] *= scale
+    uqbench.evaluate(data, scorers=["random", "sr"], out="a")
+    uqbench.evaluate(data, scorers=["twin", "sr"], scorer={"twin": {"use": "sr"}}, out="b")
+    assert "The best scorer is sr" in page("a")
+    assert "That lead is significant" in page("a")
+    assert f"The model {verdict}" in page("a")
+    assert "not significant: it cannot be told from twin" in page("b")
+
+
+def test_own_images_files_and_paths_appear_only_on_request(tmp_path, monkeypatch):
+    monkeypatch.setattr("uqbench.report.page._PLOTS", ())
+    write_folders(tmp_path / "photos", test=300)
+    Path("photos/test/a/secret-notes.txt").touch()
+    Path("secret_scorer.py").write_text(
+        "from uqbench import Scorer\nclass Broken(Scorer):\n    name = 'broken'\n"
+        "    def score(self, batch): open(__file__ + '.missing')\n"
+    )
+    torch.save(matched_filter().state_dict(), "secret.pt")
+    settings = {"dataset": "photos", "model": matched_filter(), "weights": "secret.pt"}
+    settings |= {"scorers": ["sr", "secret_scorer.py"], "resamples": 0}
+    uqbench.run(**settings, out="shared")
+    uqbench.run(**settings, out="own", include_private=True)
+    uqbench.leaderboard("own", out="merged")
+    for private in ("secret", str(tmp_path), "image/png", ".png"):
+        assert private in page("own")
+        assert private not in page("shared") + page("merged")
+
+
+def test_a_public_datasets_gallery_shows_errors_with_the_verdict(monkeypatch):
+    monkeypatch.setattr("uqbench.report.page._PLOTS", ())
+    public = type("Public", (Toy,), {"public": True})(test=blobs(400, 5))
+    run(dataset=public, scorers="sr", out="out")
+    cards = re.findall(r"predicted (\w)<br>true (\w)<br>(\w+), trust (\d+)%", page("out"))
+    assert {verdict for *_, verdict, _ in cards} == {"accept", "defer"}
+    assert all(found != true for found, true, *_ in cards)
+    assert all((verdict == "defer") == (int(trust) < 20) for *_, verdict, trust in cards)
+
+
+@pytest.mark.parametrize("labels", [[0], [1, 1, 1]], ids=["one right", "all wrong"])
+def test_degenerate_results_still_get_a_report(labels):
+    result = uqbench.evaluate(probs=[[1.0, 0.0]] * len(labels), labels=labels, out="out")
+    assert not result.failures
+    assert "The best scorer" in page("out")

@@ -1,0 +1,1 @@
+"""From scored samples to ranked tables."""

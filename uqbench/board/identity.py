@@ -1,0 +1,125 @@
+"""Decide what may share a row or a ranking: the same data, the same model, the same scorer."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from uqbench.stats.resampling import units
+from uqbench.stored.runs import Run
+
+_RELEASE = ("distribution_version", "version", "distribution", "name", "code")
+_FLIPS = 0.002
+"""The share of predictions that rounding on another machine may change."""
+
+
+def data_key(run: Run) -> str:
+    """Hash the test samples and their groups."""
+    manifest = run.manifest
+    # Labels alone do not tell a test set from a shifted copy of it, so there the name counts.
+    name = "" if manifest["config"]["dataset"] else manifest["dataset"]
+    digest = hashlib.sha256(ascii((manifest["splits"]["test"]["fingerprint"], name)).encode())
+    digest.update(_units(run).tobytes())
+    return digest.hexdigest()
+
+
+def split_key(run: Run, role: str) -> tuple[Any, ...]:
+    """Return the fingerprints of a split's samples, and of the predictions saved for them."""
+    summary = run.manifest["splits"].get(role, {})
+    saved = None if run.manifest["plugins"]["model"] else summary.get("saved_fingerprint")
+    return summary.get("fingerprint"), saved
+
+
+def same_model(run: Run, other: Run) -> bool:
+    """Tell whether two runs have the same splits, and the same weights or recipe."""
+    ours, theirs = run.manifest, other.manifest
+    if any(split_key(run, role) != split_key(other, role) for role in ("train", "probe", "test")):
+        return False
+    if not np.array_equal(_units(run), _units(other)) or _inference(ours) != _inference(theirs):
+        return False
+    if set(_weights(run).values()) & set(_weights(other).values()):
+        return True
+    return not (ours["supplied"] or theirs["supplied"]) and _recipe(ours) == _recipe(theirs)
+
+
+def contradict(run: Run, other: Run) -> bool:
+    """Tell whether two runs have a seed in common, but not its weights and predictions."""
+    theirs = {job.seed: job for job in other.jobs}
+    return any(
+        job.record["weights"] != twin.record["weights"]
+        or not same_losses(job.samples["test"].table, twin.samples["test"].table)
+        for job in run.jobs
+        if (twin := theirs.get(job.seed))
+    )
+
+
+def same_losses(table: pd.DataFrame, other: pd.DataFrame) -> bool:
+    """Tell whether two tables of one split hold the same predictions, up to rounding."""
+    if "loss" not in table:
+        return True
+    return bool(np.mean(~np.isclose(table["loss"], other["loss"], 1e-3, 1e-4)) <= _FLIPS)
+
+
+def release(described: Mapping[str, Any]) -> tuple[Any, ...]:
+    """Return what tells two versions of a scorer apart."""
+    return tuple(described[key] for key in _RELEASE)
+
+
+def versioned_labels(runs: Sequence[Run]) -> dict[tuple[str, tuple[Any, ...]], str]:
+    """Name each release of each scorer. Where a label has several, say how they differ."""
+    releases: dict[str, set[tuple[Any, ...]]] = defaultdict(set)
+    for run in runs:
+        for label in run.manifest["ranked"]:
+            releases[label].add(release(run.manifest["plugins"]["scorers"][label]))
+    labels = {}
+    for label, found in releases.items():
+        shown: list[int] = []
+        for place in range(len(_RELEASE)):
+            told_apart = {tuple(one[p] for p in shown) for one in found}
+            if len({tuple(one[p] for p in (*shown, place)) for one in found}) > len(told_apart):
+                shown.append(place)
+        for one in found:
+            marks = " ".join(str(one[place] or "?") for place in shown)
+            labels[label, one] = f"{label} ({marks})" if shown else label
+    return labels
+
+
+def settings(run: Run, label: str) -> dict[str, Any]:
+    """Return how a scorer was set up. A part is None where the run did not record it."""
+    plugins, members = run.manifest["plugins"], None
+    described = plugins["scorers"][label]
+    if described["members"] is not None:
+        members = [(release(plugins["scorers"][m]), settings(run, m)) for m in described["members"]]
+    return {
+        "options": described["options"],
+        "grid": run.manifest["config"]["scorer"].get(label, {}).get("grid", {}),
+        "members": members,
+        "sampler": described.get("sampler"),
+    }
+
+
+def same_settings(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> bool:
+    """Compare two scorers' settings, as far as both are known."""
+    return all(None in (part, theirs[key]) or part == theirs[key] for key, part in ours.items())
+
+
+def _units(run: Run) -> Any:
+    return units(run.jobs[0].samples["test"].table).astype(np.int64)
+
+
+def _weights(run: Run) -> dict[int, str | None]:
+    return {job.seed: job.record["weights"] for job in run.jobs}
+
+
+def _inference(manifest: Mapping[str, Any]) -> object:
+    task = manifest["plugins"]["task"]["name"]
+    return task, manifest["preprocessing"], manifest["config"]["precision"]
+
+
+def _recipe(manifest: Mapping[str, Any]) -> object:
+    model = manifest["plugins"]["model"]
+    described = [model.get(key) for key in (*_RELEASE, "options")]
+    return described, sorted(manifest.get("model_code", ())), manifest["config"]["training"]

@@ -1,0 +1,67 @@
+"""Merge result folders into one leaderboard. No code that a folder names is ever run."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from uqbench.board.measuring import choose_metrics
+from uqbench.board.summary import announced, summarise
+from uqbench.config import load_config
+from uqbench.errors import InputError, Skip
+from uqbench.metric import Metric
+from uqbench.registry import Registry
+from uqbench.result import Result
+from uqbench.stored.runs import Run, read_runs
+
+_INHERITED = ("bins", "rank_by", "ood_rank_by")
+
+
+def merge_folders(folders: Sequence[Path], *overrides: Mapping[str, Any]) -> Result:
+    """Recompute the metrics of these folders' runs. Settings that they all share are kept."""
+    if not folders:
+        raise InputError("name at least one folder of results")
+    asked = load_config(None, *overrides)
+    registry = Registry(asked.plugins, asked.block)
+    runs = [run for folder in folders for run in read_runs(folder)]
+    given = {key for table in overrides for key, value in table.items() if value is not None}
+
+    installed = {metric.name: metric for metric in registry.installed(Metric)}
+    used = {one["name"]: one for run in runs for one in run.manifest["plugins"]["metrics"]}
+    inherited: dict[str, Any] = {
+        key: runs[0].manifest["config"][key]
+        for key in _INHERITED
+        if len({run.manifest["config"][key] for run in runs}) == 1
+    }
+    notes = list(registry.problems)
+    if "metrics" not in given:
+        inherited["metrics"] = [name for name in used if name in installed]
+        inherited["metric"] = {name: used[name]["options"] for name in inherited["metrics"]}
+        if absent := sorted(used.keys() - installed.keys()):
+            notes.append(f"Metrics that are not installed here are left out: {', '.join(absent)}.")
+    config = load_config(None, inherited, *overrides)
+    if config.rank_by in installed and installed[config.rank_by].scope == "ood":
+        usual = load_config(None, inherited).rank_by
+        config = config.model_copy(update={"rank_by": usual, "ood_rank_by": config.rank_by})
+
+    kinds = {run.manifest["loss_kind"] for run in runs}
+    has_ood = any(run.manifest["config"]["ood"] or run.manifest["ood_groups"] for run in runs)
+    metrics = choose_metrics(config, registry, kinds, ood=has_ood, across_models=True)
+    for run in runs:
+        _drop_stale(run, metrics, config.bins)
+    notes = announced(notes)
+    seeds = config.seeds if "seeds" in given else None
+    result = summarise(runs, config, metrics, merged=True, seeds=seeds)
+    return replace(result, manifest=result.manifest | {"notes": notes + result.manifest["notes"]})
+
+
+def _drop_stale(run: Run, metrics: Sequence[Metric], bins: int) -> None:
+    """Mark what a run reduced from its outputs under other settings than today's."""
+    then = {one["name"]: one["version"] for one in run.manifest["plugins"]["metrics"]}
+    for metric in metrics:
+        column, old_bins = f"metric:{metric.name}", run.manifest["config"]["bins"]
+        for samples in (samples for job in run.jobs for samples in job.samples.values()):
+            if column in samples.table and then.get(metric.name) != metric.version:
+                samples.stale[column] = Skip("the run stored another version's values")
+            elif metric.band is None and old_bins != bins and metric.name in then:
+                samples.stale[column] = Skip(f"the run summed it over {old_bins} bins")

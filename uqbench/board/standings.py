@@ -1,0 +1,62 @@
+"""Rank across models, and across datasets."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from uqbench.board.cells import Cell
+from uqbench.board.ranking import MODEL_KEYS, Contestant, as_table, ranked
+from uqbench.config import Config
+from uqbench.data import OOD
+from uqbench.metric import Metric
+
+
+def systems(
+    fields: Sequence[tuple[Cell, str, Sequence[Contestant]]], metrics: Sequence[Metric]
+) -> pd.DataFrame:
+    """Rank each model with each scorer against all others that met the very same samples."""
+    met: dict[Any, list[Contestant]] = defaultdict(list)
+    for cell, split, field in fields:
+        sets = [role for role, group in cell.ood_groups.items() if OOD + group == split] or [split]
+        met[cell.data, split, frozenset(cell.splits[role][0] for role in sets)] += field
+    rows, seen = [], pd.Series(dtype=int)
+    for (data, split, _), field in met.items():
+        seen[data + split] = number = seen.get(data + split, 0) + 1
+        name = split if number == 1 else f"{split} #{number}"
+        rows += [row | {"split": name} for row in ranked(field)]
+    return as_table(rows, metrics)
+
+
+def ranked_splits(
+    board: pd.DataFrame, cells: Sequence[Cell], config: Config
+) -> dict[str, pd.DataFrame]:
+    """Return, for each metric that ranks, its rows. Near and far stand for their OOD sets."""
+    grouped = [(cell.dataset, role, cell.model) for cell in cells for role in cell.ood_groups]
+    outside = board["split"].str.startswith(OOD) & ~board.set_index(MODEL_KEYS).index.isin(grouped)
+    chosen = {config.rank_by: board[board["split"] == "test"], config.ood_rank_by: board[outside]}
+    return {metric: rows for metric, rows in chosen.items() if len(rows)}
+
+
+def mean_ranks(splits: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+    """Average each scorer's rank over the models of a dataset, and then over the datasets.
+
+    Where a scorer is missing it ranks last of all scorers, so that it cannot gain by that.
+    """
+    tables = []
+    for metric, rows in splits.items():
+        places = rows.pivot(index="scorer", columns=MODEL_KEYS, values="rank").astype(float).rank()
+        places = places.dropna(how="all").dropna(how="all", axis=1)
+        means = places.fillna(len(places)).T.groupby("dataset").mean().mean()
+        table = pd.DataFrame(
+            {
+                "metric": metric,
+                "rank": means.round(12).rank(method="min").astype(int),
+                "mean_rank": means,
+                "ranked_on": places.notna().sum(axis=1),
+                "missing_from": places.isna().sum(axis=1),
+            }
+        )
+        tables.append(table.sort_values("rank", kind="stable").reset_index())
+    return pd.concat(tables, ignore_index=True)

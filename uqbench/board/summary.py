@@ -1,0 +1,123 @@
+"""Measure, resample and rank some runs: the one way from samples to a result."""
+
+import logging
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from uqbench.board.bands import Bands, find_bands, mean_of
+from uqbench.board.cells import Cell, join_runs
+from uqbench.board.measuring import FAILED, group_means, measure
+from uqbench.board.ranking import as_table, contestants, percent_tables, ranked
+from uqbench.board.standings import mean_ranks, ranked_splits, systems
+from uqbench.config import Config
+from uqbench.data import OOD, is_labelled
+from uqbench.errors import Skip, explain
+from uqbench.metric import Metric
+from uqbench.progress import progress_bar
+from uqbench.result import Result
+from uqbench.stored.manifest import plain
+from uqbench.stored.runs import RUNS, Run
+
+log = logging.getLogger(__name__)
+
+COLUMNS = ["dataset", "split", "model", "scorer", "seed", "metric", "value", "note"]
+
+
+def summarise(
+    runs: Sequence[Run],
+    config: Config,
+    metrics: Sequence[Metric],
+    *,
+    merged: bool = False,
+    seeds: Collection[int] | None = None,
+) -> Result:
+    """Make the result of one run, or of several that are `merged`."""
+    cells, named = join_runs(runs, seeds), {metric.name: metric for metric in metrics}
+    measured, fields, failures = [], [], []
+    for cell in cells:
+        for split, results, bands in _measure(cell, config, metrics):
+            rank_by = named[config.rank_by if is_labelled(split) else config.ood_rank_by]
+            fields.append((cell, split, contestants(cell, results, bands, metrics, rank_by)))
+            measured.append(results)
+            failures += bands.failures
+    results = pd.concat(measured, ignore_index=True)
+    board = as_table([row for *_, field in fields for row in ranked(field)], metrics)
+    tables = percent_tables(board, metrics)
+    skipped, failed = _mishaps(cells, results)
+    manifest: dict[str, Any] = runs[0].manifest
+    if merged:
+        tables["systems"] = systems(fields, metrics)
+        tables["overall"] = mean_ranks(ranked_splits(board, cells, config))
+        runs = [run for cell in cells for run in cell.runs]
+        notes = [f"{cell.title}: {note}" for cell in cells for note in dict.fromkeys(cell.notes)]
+        manifest = {"kind": "results", "config": plain(config), RUNS: [run.title for run in runs]}
+        manifest["notes"] = announced(notes)
+    manifest = manifest | {"skipped": skipped, "failures": list(dict.fromkeys(failed + failures))}
+    if not merged:
+        runs = [replace(runs[0], manifest=manifest)]
+    return Result(results, board, tables, manifest, runs, cells, config, named)
+
+
+def announced(notes: Iterable[str]) -> list[str]:
+    """Show notes now, and return them for the manifest."""
+    notes = list(notes)
+    for note in notes:
+        log.warning("%s", note)
+    return notes
+
+
+def _measure(
+    cell: Cell, config: Config, metrics: Sequence[Metric]
+) -> Iterator[tuple[str, pd.DataFrame, Bands]]:
+    """Yield each split's results and bands, and then those of the near and far means."""
+    metrics = [metric for metric in metrics if cell.manifest["loss_kind"] in metric.loss_kinds]
+    roles = [role for role in cell.splits if not role.startswith("calibration")]
+    done: dict[str, tuple[pd.DataFrame, Bands]] = {}
+    with progress_bar("Measuring", len(roles)) as advance:
+        for role in roles:
+            values = [
+                (seed, value)
+                for seed, splits in cell.seeds.items()
+                for value in measure(splits, role, list(cell.scorers), metrics, config.bins)
+            ]
+            rows = [
+                (cell.dataset, role, cell.model, v.scorer, seed, v.metric.name, v.value, v.note)
+                for seed, v in values
+            ]
+            found = [value for _, value in values]
+            bands = find_bands(list(cell.seeds.values()), role, found, config.resamples)
+            if rows:
+                done[role] = pd.DataFrame(rows, columns=COLUMNS), bands
+                yield role, *done[role]
+            advance(1)
+    for group in dict.fromkeys(cell.ood_groups.values()):
+        if sets := [done[r] for r, own in cell.ood_groups.items() if own == group and r in done]:
+            results, parts = zip(*sets, strict=True)
+            yield OOD + group, group_means(pd.concat(results), OOD + group), mean_of(parts)
+
+
+def _mishaps(cells: Sequence[Cell], results: pd.DataFrame) -> tuple[dict[str, str], list[str]]:
+    """Return why each skipped scorer was skipped, and name everything that failed."""
+    skipped: dict[str, str] = {}
+    failures: list[str] = []
+    blamed = set()
+    for cell in cells:
+        where = f" ({cell.title})" if len(cells) > 1 else ""
+        for job in (job for run in cell.runs for job in run.jobs):
+            failures += [problem + where for problem in job.problems]
+        for splits in cell.seeds.values():
+            for role, samples in splits.items():
+                for column, problem in samples.problems.items():
+                    kind, _, name = column.partition(":")
+                    if not isinstance(problem, Skip):
+                        failures.append(f"{name}{where} failed: {explain(problem)}")
+                        blamed.add(FAILED + explain(problem))
+                        log.debug("%s failed", name, exc_info=problem)
+                    elif kind == "score":
+                        split = "" if column in splits["test"].problems else f"on {role}, "
+                        skipped.setdefault(name + where, split + explain(problem))
+    failed = results[results["note"].str.startswith(FAILED) & ~results["note"].isin(blamed)]
+    return skipped, failures + list(failed["metric"] + " " + failed["note"])

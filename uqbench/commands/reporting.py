@@ -1,0 +1,62 @@
+"""How every command tells its notes, errors and results."""
+
+import io
+import logging
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from uqbench.errors import InputError
+
+if TYPE_CHECKING:
+    from uqbench.result import Result
+
+
+def benchmark(
+    command: Callable[..., "Result"], source: object, name: str, flags: dict[str, Any]
+) -> None:
+    """Call a Python twin that ranks scorers, show its result, and exit with its status."""
+    from rich.console import Console
+
+    from uqbench.commands.terminal import show_result
+    from uqbench.config import parse_assignment
+    from uqbench.stored.folders import RESULTS, check_writable, new_folder
+
+    with reporting(verbose=flags.pop("verbose")):
+        overrides = [parse_assignment(text) for text in flags.pop("assignments") or ()]
+        out = flags["out"]
+        check_writable(out or RESULTS)
+        result = command(source, *overrides, **flags)
+        if out is None:
+            result.save(out := new_folder(name))
+    show_result(result, Console())
+    typer.echo(f"Results are in {out}")
+    raise typer.Exit(1 if result.failures else 0)
+
+
+class _CurrentStderr(logging.Handler):
+    """Looks the stream up each time, because a progress bar replaces it while it is drawn."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(f"Note: {self.format(record)}", file=sys.stderr)  # noqa: T201
+
+
+@contextmanager
+def reporting(*, verbose: bool) -> Iterator[None]:
+    """Print notes as they come, and end on bad input with one message and status 2."""
+    log, handler = logging.getLogger("uqbench"), _CurrentStderr()
+    log.addHandler(handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    log.setLevel(logging.DEBUG if verbose else logging.WARNING)
+    try:
+        yield
+    except (InputError, OSError) as error:
+        log.debug("the error came from here", exc_info=error)
+        typer.echo(f"Error: {error}", err=True)
+        raise typer.Exit(2) from None
+    finally:
+        log.removeHandler(handler)

@@ -1,0 +1,1 @@
+"""A threshold with a bounded risk, and all that is needed to apply it elsewhere."""

@@ -1,0 +1,88 @@
+"""Turn a gate's manifest and files back into a model and a scorer, and refuse other ones."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from uqbench.config import load_config
+from uqbench.errors import InputError
+from uqbench.gate.scoring import Scoring
+from uqbench.network import Network
+from uqbench.plan import Plan, make_plan
+from uqbench.registry import Registry
+from uqbench.saved import column_scorers
+from uqbench.scorer import Scorer
+from uqbench.stored.folders import file_name
+from uqbench.stored.recall import model_setting, rebuilt, stored_model
+from uqbench.tensor_files import read_state
+from uqbench.user_code import require_known_code, source_hash
+
+
+def state_name(label: str) -> str:
+    """Name the file of a scorer's fitted state."""
+    return f"scorer-{file_name(label)}.safetensors"
+
+
+def gate_plan(
+    manifest: Mapping[str, Any],
+    folder: Path,
+    registry: Registry,
+    model: object,
+    device: str,
+    weights: str | Path | None = None,
+) -> Plan:
+    """Look the gate's plugins up. A file that the user did not name must be the one that ran."""
+    settings, hashes = dict(manifest["settings"]), manifest["code"]
+    for name, file in manifest["plugin_files"].items():
+        if name not in registry.adopted:
+            require_known_code(file, hashes, folder)
+            registry.adopt(file)
+    require_known_code(settings, hashes, folder)
+    columns = settings["score_columns"]
+    named = column_scorers(columns, registry.names(Scorer))
+    pairs = zip(columns, named, strict=True)
+    settings["score_columns"] = [name for name, one in pairs if one.name in manifest["versions"]]
+    if manifest["model_setting"]:
+        settings["model"] = model_setting(manifest["model_setting"], model, hashes, folder)
+        settings["model"] |= {} if weights is None else {"weights": weights}
+    elif model is not None or weights is not None:
+        raise InputError("this gate was fitted on saved predictions, so it takes no model")
+    else:
+        settings["predictions"] = manifest["model"]
+    return make_plan(load_config(None, settings, {"device": device}), registry)
+
+
+def own_network(
+    manifest: Mapping[str, Any], plan: Plan, file: Path, *, given: bool
+) -> Network | None:
+    """Restore the gate's model, or check that the `given` one has its weights."""
+    if plan.model is None:
+        return None
+    stored = None if given else stored_model(file, manifest)
+    network = rebuilt(plan, manifest, stored) if stored or plan.supplied else None
+    if network is None or network.fingerprint() != manifest["weights"]:
+        raise InputError(
+            f"this is another model than the gate's {manifest['model']}: the weights differ. "
+            "A threshold holds only for the model that it was set on"
+        )
+    return network
+
+
+def build_scoring(
+    manifest: Mapping[str, Any], plan: Plan, network: Network | None, files: Mapping[str, Path]
+) -> tuple[Scoring, dict[str, bytes]]:
+    """Restore the scorer from the `files` of its family. Also return their content."""
+    label = manifest["scorer"]
+    family = list(next(entry for entry in plan.entries if entry.label == label).family())
+    for entry in family:
+        version, code = manifest["versions"][entry.label]
+        if str(entry.scorer.version) != str(version):
+            raise InputError(
+                f"the threshold was set with version {version} of {entry.label}, "
+                f"but this is version {entry.scorer.version}"
+            )
+        if len({code, source_hash(type(entry.scorer))} - {None}) > 1:
+            raise InputError(f"the code of {entry.label} has changed since its scores were made")
+    present = {e.label: files[e.label] for e in family if files[e.label].is_file()}
+    scoring = Scoring(plan, label, network, {k: read_state(v) for k, v in present.items()})
+    return scoring, {name: path.read_bytes() for name, path in present.items()}

@@ -1,0 +1,146 @@
+"""Choose a gate's threshold on the calibration split, and show what it does elsewhere."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from uqbench.data import SHIFT, is_labelled
+from uqbench.errors import InputError
+from uqbench.samples import Samples
+from uqbench.settings import suggest
+from uqbench.stats.resampling import units
+from uqbench.stats.thresholds import Limit, Search
+
+EVERY_CLASS = "*"
+_FEWEST_SHOWN = 20
+
+
+def find_threshold(
+    table: pd.DataFrame,
+    label: str,
+    risk: float,
+    confidence: float,
+    classes: Sequence[str] = (),
+    class_risks: Mapping[str, float] | None = None,
+) -> float:
+    """Return the lowest score to accept, or raise how much data a promise would take."""
+    score, loss = table[f"score:{label}"].to_numpy(), table["loss"].to_numpy()
+    if loss.min() < 0 or loss.max() > 1:
+        raise InputError("a gate needs a loss in [0, 1]; give --tolerance to count larger errors")
+    limits = {"": Limit(risk, np.ones(len(table), bool))}
+    limits |= _class_limits(table, classes, class_risks or {})
+    for value in (confidence, *(limit.risk for limit in limits.values())):
+        if not 0 < value < 1:
+            raise InputError(
+                f"a risk or confidence lies between 0 and 1, such as 0.05; not {value}"
+            )
+
+    def search(chosen: Sequence[Limit]) -> Search:
+        return Search(score, loss, units(table), chosen, confidence)
+
+    together = search(list(limits.values()))
+    if (threshold := together.threshold()) is not None:
+        return threshold
+    alone = (name for name, limit in limits.items() if search([limit]).threshold() is None)
+    name = next(alone, "")
+    limit, whose = limits[name], name and f" for the class {name!r}"
+    failure = (
+        f"{label} cannot promise a risk of {limit.risk:g}{whose} at {confidence:.4g} confidence "
+        f"from {len(table):,} calibration samples. "
+    )
+    if needed := together.samples_needed():
+        raise InputError(failure + f"At the error rates seen, it would take about {needed:,}")
+    ranked = loss[limit.rows][np.argsort(-score[limit.rows])]
+    least = (ranked.cumsum() / np.arange(1, len(ranked) + 1))[
+        min(_FEWEST_SHOWN, len(ranked)) - 1 :
+    ].min()
+    raise InputError(
+        failure
+        + f"More data is unlikely to help: the lowest risk at any threshold is {least:.3g}. "
+        "Allow more risk, or use a better scorer or model"
+    )
+
+
+def promise_in_words(gate: Mapping[str, Any]) -> str:
+    """Say what a gate's manifest promises."""
+    text = (
+        f"The gate accepts an input whose {gate['scorer']} score is at least "
+        f"{float(gate['threshold']):.6g}. With probability {100 * gate['confidence']:g}%, the risk "
+        f"among accepted inputs is at most {100 * gate['risk']:g}%"
+    )
+    for name, risk in gate["class_risks"].items():
+        text += (
+            f", and {100 * risk:g}% in {'each class' if name == EVERY_CLASS else f'class {name}'}"
+        )
+    tolerance = gate["tolerance"]
+    error = "" if tolerance is None else f" An error is a loss above {tolerance:g}."
+    return f"{text}. That holds for inputs drawn as the calibration split was.{error}"
+
+
+def by_split(splits: Mapping[str, Samples], label: str, threshold: float) -> pd.DataFrame:
+    """Tabulate coverage and risk on each split. Every accepted OOD sample is an error."""
+    rows = [
+        {
+            "split": role,
+            **_outcome(table if is_labelled(role) else table.assign(loss=1.0), label, threshold),
+        }
+        for role, samples in splits.items()
+        if f"score:{label}" in (table := samples.table)
+    ]
+    return pd.DataFrame(rows)
+
+
+def by_class(
+    splits: Mapping[str, Samples], label: str, threshold: float, classes: Sequence[str]
+) -> pd.DataFrame:
+    """Tabulate the same for each true class, on the labelled splits that are not shifted."""
+    rows = [
+        {"split": role, "class": class_name(classes, number), **_outcome(own, label, threshold)}
+        for role, samples in splits.items()
+        if is_labelled(role) and not role.startswith(SHIFT) and has_classes(samples.table, classes)
+        for number, own in samples.table.groupby("labels")
+    ]
+    return pd.DataFrame(rows)
+
+
+def has_classes(table: pd.DataFrame, classes: Sequence[str]) -> bool:
+    """Tell whether each sample has one true class."""
+    return bool(classes) and "labels" in table and table["labels"].dtype.kind == "i"
+
+
+def class_name(classes: Sequence[str], number: Any) -> str:
+    """Name a class. A supplied model may have outputs beyond the data's classes."""
+    return classes[number] if 0 <= number < len(classes) else f"output {number}"
+
+
+def _outcome(table: pd.DataFrame, label: str, threshold: float) -> dict[str, Any]:
+    accepted = table.loc[table[f"score:{label}"] >= threshold, "loss"]
+    return {
+        "samples": len(table),
+        "accepted": len(accepted),
+        "coverage": len(accepted) / len(table),
+        "accepted_errors": accepted.sum(),
+        "risk": accepted.mean(),
+    }
+
+
+def _class_limits(
+    table: pd.DataFrame, classes: Sequence[str], risks: Mapping[str, float]
+) -> dict[str, Limit]:
+    if not risks:
+        return {}
+    if not has_classes(table, classes):
+        raise InputError("limits per class need a task with one class per sample")
+    labels, named = table["labels"].to_numpy(), dict(risks)
+    if EVERY_CLASS in named:
+        named = dict.fromkeys(classes, named.pop(EVERY_CLASS)) | named
+    limits = {}
+    for name, risk in named.items():
+        if name not in classes:
+            raise InputError(f"there is no class {name!r}. {suggest(name, classes)}")
+        limits[name] = Limit(risk, labels == classes.index(name))
+        if not limits[name].rows.any():
+            raise InputError(f"the calibration split has no sample of the class {name!r}")
+    return limits

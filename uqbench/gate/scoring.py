@@ -1,0 +1,129 @@
+"""Run a gate's model and scorer on new inputs."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from uqbench.cache import Cache
+from uqbench.data import OOD, Data, Split, numbered, unlabelled
+from uqbench.devices import exact_arithmetic
+from uqbench.errors import InputError, explain
+from uqbench.fields import Fields
+from uqbench.images import ArrayImages
+from uqbench.inference import Inference
+from uqbench.job import batch_size
+from uqbench.network import Network
+from uqbench.outputs import Outputs, Source
+from uqbench.panel import Panel
+from uqbench.plan import Plan
+from uqbench.scorer import Scorer
+from uqbench.scores import Scores
+
+_ROLE = f"{OOD}inputs"
+
+
+class Scoring:
+    """A restored scorer with its members, and the base model if the gate holds one."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        label: str,
+        network: Network | None,
+        states: Mapping[str, Mapping[str, Any]],
+    ) -> None:
+        self.plan, self.network = plan, network
+        self.entry = next(entry for entry in plan.entries if entry.label == label)
+        inference, splits = None, {}
+        if network:
+            inference = Inference(
+                network, plan.task, plan.samplers, plan.device, plan.config.precision, None, 0
+            )
+            noise = torch.Generator().manual_seed(0)
+            pixels = torch.rand(2, *network.preprocess.settings.shape, generator=noise)
+            splits["test"] = unlabelled(numbered("trial", 2), ArrayImages(pixels))
+        self._source = Source(
+            Data(splits), plan.task, inference, None, 0, 1, plan.device, Cache(None)
+        )
+        self._panel = Panel([self.entry], self._source, plan.find_model)
+        for entry in self._panel.entries:
+            sampler = plan.samplers.get(entry.sampler) if "samples" in entry.scorer.needs else None
+            if sampler and sampler.prepares:
+                raise InputError(f"{sampler.name} needs training images, which no gate holds")
+            self._panel.fitted[entry.label] = self._restored(entry.label, entry.scorer, states)
+
+    def signature(self) -> Tensor:
+        """Return the model's outputs for fixed noise, which show a change in its code."""
+        assert self.network
+        images = self._source.data.splits["test"].images
+        assert images
+        with exact_arithmetic(), torch.no_grad():
+            noise = next(images.batches(torch.arange(2), 2, self.plan.device))
+            return self.plan.task.primary(self.network(noise)).float().cpu()
+
+    def batch_size(self, split: Split) -> int:
+        """Return how many of these inputs to take at once."""
+        preprocessing = self.network.preprocess.settings if self.network else None
+        return batch_size(self.plan, split, preprocessing)
+
+    def __call__(self, split: Split, threshold: float) -> tuple[Scores, list[Any]]:
+        """Score one batch, and predict. With an `input` scorer, only what is accepted."""
+        lazy = self.network is not None and self.entry.access == "input"
+        with exact_arithmetic():
+            fields, stage = self._fields(split, self._panel.needs(), run_model=not lazy)
+            scores = self._panel.score(fields, stage)[self.entry.label]
+            if isinstance(scores, Exception):
+                raise InputError(f"{self.entry.label} cannot score these inputs: {explain(scores)}")
+            rows = split.rows()[scores.score >= threshold] if lazy else split.rows()
+            if lazy and len(rows):
+                fields, _ = self._fields(split.take(rows), (), run_model=True)
+            predictions = np.full(len(split), None)
+            if len(rows) and "predictions" in fields:
+                for row, value in zip(rows.tolist(), fields["predictions"].tolist(), strict=True):
+                    predictions[row] = value
+        return scores, list(predictions)
+
+    def _fields(self, split: Split, needs: Any, *, run_model: bool) -> tuple[Fields, int]:
+        # A fixed seed would give every request of a service the same dropout masks.
+        content = hashlib.sha256(b"".join(split.images.digests) if split.images else b"")
+        for values in split.saved.values():
+            content.update(values.contiguous().numpy().tobytes())
+        stage = int.from_bytes(content.digest()[:8])
+        source = replace(
+            self._source,
+            data=Data({_ROLE: split}),
+            inference=self._source.inference if run_model else None,
+            seed=stage,
+            batch_size=len(split),
+        )
+        (fields,) = Outputs(source, _ROLE, needs).batches(needs)
+        return fields, stage
+
+    def _restored(
+        self, label: str, scorer: Scorer, states: Mapping[str, Mapping[str, Any]]
+    ) -> Scorer:
+        scorer, device = scorer.with_options(), self.plan.device
+        if label in states:
+            scorer.load_state_dict(
+                {
+                    k: _on(device, v) if isinstance(v, Tensor) else v
+                    for k, v in states[label].items()
+                }
+            )
+        elif scorer.fits:
+            stateless = type(scorer).state_dict is Scorer.state_dict
+            raise InputError(
+                f"{label} is fitted but has no state_dict, which a gate needs"
+                if stateless
+                else f"the fitted state of {label} is not in this folder; use that of its own run"
+            )
+        return scorer
+
+
+def _on(device: torch.device, values: Tensor) -> Tensor:
+    return values if device.type == "mps" and values.dtype == torch.float64 else values.to(device)

@@ -1,0 +1,1 @@
+"""One offline page, and its figures."""

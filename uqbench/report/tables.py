@@ -1,0 +1,60 @@
+"""Tables for the page: each cell has its text, and the value that it sorts by."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from uqbench.board.markup import decimals
+from uqbench.board.ranking import ENDINGS
+
+
+class Entry(NamedTuple):
+    """One cell. `detail` stands below its text."""
+
+    text: str
+    value: float | None = None
+    detail: str = ""
+
+
+class Grid(NamedTuple):
+    """A table. Each row says whether it is marked."""
+
+    title: str
+    header: Sequence[str]
+    rows: Sequence[tuple[bool, Sequence[Entry]]]
+    folded: bool = False
+
+
+def grid(title: str, table: pd.DataFrame, columns: Sequence[str], *, folded: bool = False) -> Grid:
+    """Show those of these columns that hold anything, with spreads and bands below the values."""
+    shown = [
+        c for c in dict.fromkeys(columns) if c in table and table[c].replace("", None).notna().any()
+    ]
+    digits = {c: _digits(table[c]) for c in shown if table[c].dtype.kind in "fiu"}
+    rows = [
+        (row.get("tied_with_best") is True, [_entry(row, c, digits.get(c)) for c in shown])
+        for row in table.to_dict("records")
+    ]
+    return Grid(title, [column.replace("_", " ") for column in shown], rows, folded)
+
+
+def _digits(values: "pd.Series[Any]") -> int:
+    whole = (values.dropna() % 1 == 0).all()
+    return 0 if whole else 2 if str(values.name).endswith("seconds") else min(decimals(values), 4)
+
+
+def _entry(row: dict[Any, Any], column: str, digits: int | None) -> Entry:
+    value = row[column]
+    if pd.isna(value):
+        return Entry("")
+    if digits is None:
+        return Entry(("yes" if value else "no") if isinstance(value, bool) else str(value))
+    text, detail = f"{value:.{digits}f}", ""
+    if not pd.isna(spread := row.get(f"{column}_std")):
+        text += f" ± {spread:.{digits}f}"
+    for kind, (low, high) in ENDINGS.items():
+        if not pd.isna(row.get(column + low)):
+            detail = f"{row[column + low]:.{digits}f} to {row[column + high]:.{digits}f}"
+            detail = detail if kind == "interval" else f"if calibrated {detail}"
+    return Entry(text, float(value), detail)

@@ -1,0 +1,81 @@
+"""One cell of a result, as its report reads it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from uqbench.board.cells import Cell
+from uqbench.curve import Floats
+from uqbench.metric import Metric
+
+if TYPE_CHECKING:
+    from uqbench.result import Result
+
+_PATH = re.compile(r"(?:(?<![\w.<>/])(?:/|~/|\.\.?/)|\b[A-Za-z]:[\\/])[^\s'\"]*[/\\]")
+_FILE = re.compile(r" \([^()]*\.(?:pt|pth|ckpt|tar|bin|safetensors)\)$")
+
+
+def without_paths(title: str) -> str:
+    """Cut a title down to its last part, and drop the name of a checkpoint from it."""
+    return _FILE.sub("", _PATH.sub("", title))
+
+
+@dataclass(frozen=True)
+class View:
+    """The rows and samples of one dataset and model."""
+
+    result: "Result"
+    cell: Cell
+
+    @cached_property
+    def board(self) -> pd.DataFrame:
+        """Its rows of the leaderboard."""
+        rows = self.result.leaderboard
+        return rows[(rows["dataset"] == self.cell.dataset) & (rows["model"] == self.cell.model)]
+
+    @property
+    def metric(self) -> Metric:
+        """What the test split is ranked by."""
+        return self.result.metrics[self.result.config.rank_by]
+
+    @property
+    def binary(self) -> bool:
+        """Whether a prediction is simply right or wrong."""
+        return bool(self.cell.manifest["loss_kind"] == "binary")
+
+    @cached_property
+    def scorers(self) -> list[str]:
+        """Those that have a rank on the test split, best first."""
+        return list(self.ranked("test")["scorer"])
+
+    def ranked(self, split: str) -> pd.DataFrame:
+        """Return the rows of a split that have a rank, best first."""
+        return self.board[self.board["split"] == split].dropna(subset="rank")
+
+    def tables(self, split: str = "test") -> list[pd.DataFrame]:
+        """Return a split's samples for each seed."""
+        return [splits[split].table for splits in self.cell.seeds.values()]
+
+    def pooled(self, column: str, split: str = "test") -> Floats:
+        """Return one column of all seeds, end to end."""
+        return np.concatenate([table[column] for table in self.tables(split)])
+
+    def with_probability(self) -> list[str]:
+        """List the ranked scorers that give a probability, the baseline first."""
+        found = [s for s in self.scorers if all(f"probability:{s}" in t for t in self.tables())]
+        return sorted(found, key=lambda label: label != self.result.config.baseline)
+
+    def headline(self, rows: pd.DataFrame, first: Sequence[str] = ()) -> list[Any]:
+        """List the metrics worth showing that these rows have values of."""
+        config = self.result.config
+        names = dict.fromkeys([*first, *config.headline])
+        return [
+            name
+            for name in names
+            if name in self.result.metrics and name in rows and rows[name].notna().any()
+        ]

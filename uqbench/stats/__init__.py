@@ -1,0 +1,1 @@
+"""Intervals, ties and thresholds: arithmetic on per-sample arrays."""

@@ -1,0 +1,1 @@
+"""The folders that uqbench writes and reads back."""

@@ -1,0 +1,142 @@
+"""The record of what was run, on what, and with which code."""
+
+import json
+import platform
+import re
+from collections.abc import Sequence
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from uqbench.cache import Cache
+from uqbench.data import Split
+from uqbench.devices import hardware
+from uqbench.fields import ANSWERS
+from uqbench.framing import scale_of
+from uqbench.job import Job
+from uqbench.lineup import Entry
+from uqbench.loading import Setup
+from uqbench.plan import Plan
+from uqbench.plugin import Plugin
+from uqbench.saved import COLUMN
+from uqbench.stored.folders import FORMAT_VERSIONS
+from uqbench.user_code import code_files, file_of, source_hash
+
+_PACKAGES = ("uqbench", "torch", "torchvision", "numpy", "pandas", "netcal", "pluggy")
+
+
+def make_manifest(plan: Plan, setup: Setup, jobs: Sequence[Job], cache: Cache) -> dict[str, Any]:
+    """Describe a run in plain JSON values."""
+
+    def described(plugin: Plugin) -> dict[str, Any]:
+        origin = plan.registry.origin(type(plugin))
+        return {
+            "name": plugin.name,
+            "version": plugin.version,
+            "distribution": origin.distribution,
+            "distribution_version": origin.version,
+            # Work in progress changes without a new version.
+            "code": None if origin.distribution == "uqbench" else source_hash(type(plugin)),
+            "file": file_of(type(plugin)),
+            "citation": plugin.citation,
+            "options": plugin.options,
+        }
+
+    def contestant(entry: Entry) -> dict[str, Any]:
+        sampler = plan.samplers.get(entry.sampler) if "samples" in entry.scorer.needs else None
+        return described(entry.scorer) | {
+            "access": entry.access,
+            "members": [member.label for member in entry.members],
+            "sampler": sampler or "",
+        }
+
+    data, names = setup.data, plan.config.names
+    entries = {e.label: e for entry in plan.entries for e in entry.family()}
+    shifts = {shift.name: described(shift) for shift, _ in plan.shifts.values()}
+    manifest = plain(
+        {
+            "kind": "results",
+            "format_version": FORMAT_VERSIONS["results"],
+            "dataset": names.dataset or setup.dataset,
+            "model": names.model or setup.model,
+            "config": plan.config,
+            "packages": {"python": platform.python_version()} | {n: _version(n) for n in _PACKAGES},
+            "device": hardware(plan.device),
+            "plugins": {
+                "task": described(plan.task),
+                "model": plan.model and described(plan.model),
+                "scorers": {label: contestant(entry) for label, entry in entries.items()},
+                "samplers": [described(sampler) for sampler in plan.samplers.values()],
+                "shifts": list(shifts.values()),
+                "metrics": [described(metric) for metric in plan.metrics],
+            },
+            "ranked": [entry.label for entry in plan.entries],
+            "supplied": plan.supplied,
+            "loss_kind": plan.task.loss_kind,
+            "public": setup.public,
+            "preprocessing": setup.preprocessing,
+            "inputs": _inputs(data.splits["test"]),
+            "outputs": plan.task.outputs(data),
+            "classes": list(data.classes),
+            "class_map": data.class_map or {name: n for n, name in enumerate(data.classes)},
+            "ood_groups": dict(data.ood_groups),
+            "splits": {role: summary(split, cache) for role, split in data.splits.items()},
+            "jobs": [job.record for job in jobs],
+            "origin": {"folder": Path.cwd(), "given": setup.given},
+        }
+    )
+    manifest["model_code"] = list(code_files(manifest["plugins"]["model"]).values())
+    manifest["origin"]["code"] = code_files([manifest["config"], manifest["plugins"]])
+    return dict(manifest | setup.inherited)
+
+
+def summary(split: Split, cache: Cache) -> dict[str, Any]:
+    """Count and fingerprint a split's samples, and any predictions that came with them."""
+    images = split.images and b"".join(split.images.digests)
+    ids = "\0".join(map(str, split.ids)).encode(errors="replace")
+    outputs = _outputs(split)
+    return {
+        "samples": len(split),
+        "fingerprint": cache.fingerprint(ids, images, split.labels),
+        "saved_fingerprint": cache.fingerprint(sorted(outputs.items())) if outputs else None,
+    }
+
+
+def plain(value: object) -> Any:
+    """Reduce settings to JSON values. An object that has none becomes `<its type>`."""
+    return json.loads(json.dumps(value, default=_plain))
+
+
+def _outputs(split: Split) -> dict[str, Any]:
+    return {k: v for k, v in split.saved.items() if k not in ANSWERS and not k.startswith(COLUMN)}
+
+
+def _inputs(test: Split) -> dict[str, Any]:
+    """Say what the scorers were fed, so that a gate can refuse something else."""
+    return {
+        "shape": test.images and test.images.shape,
+        "scale": test.images and scale_of(test.images),
+        "saved": {name: values.shape[1:] for name, values in _outputs(test).items()},
+    }
+
+
+def _version(package: str) -> str | None:
+    return next((found.version for found in metadata.distributions(name=package)), None)
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, BaseModel):
+        return dict(value)
+    if isinstance(value, Path):
+        return str(value)
+    if isinstance(value, re.Pattern):
+        return value.pattern
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=str)
+    if isinstance(value, type) and issubclass(value, Plugin):
+        return value.name
+    if isinstance(value, Plugin):
+        return {"name": value.name, **{k: v for k, v in value.options.items() if v is not None}}
+    return f"<{type(value).__name__}>"

@@ -1,0 +1,114 @@
+"""Rebuild what a stored run used, and check that it is still the same."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import chdir, contextmanager
+from pathlib import Path
+from typing import Any
+
+from uqbench.cache import Cache
+from uqbench.data import Data
+from uqbench.errors import InputError
+from uqbench.job import fit_network
+from uqbench.loading import Setup
+from uqbench.model import StoredModel
+from uqbench.network import Network
+from uqbench.plan import Plan
+from uqbench.preprocessing import Preprocessing
+from uqbench.registry import Registry
+from uqbench.stored.folders import reading
+from uqbench.stored.runs import Run
+from uqbench.tensor_files import read_state
+from uqbench.user_code import code_files, require_known_code
+
+PORTABLE = ("task", "training", "default_sampler", "sampler", "precision", "score_columns")
+"""The settings that mean the same on any machine, and that scores depend on."""
+
+
+def portable_task(manifest: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the task's settings without those that only prepare the labels."""
+    task = manifest["config"]["task"]
+    return {key: value for key, value in task.items() if key not in {"class_map", "soft_labels"}}
+
+
+def is_code(model: object) -> bool:
+    """Tell a model that the user hands over from the title of one in the results."""
+    return model is not None and (not isinstance(model, str) or bool(code_files(model)))
+
+
+@contextmanager
+def where_it_ran(run: Run) -> Iterator[None]:
+    """Give the run's relative paths their meaning, if its working folder is still there."""
+    folder = Path(run.manifest["origin"]["folder"])
+    with chdir(folder if folder.is_dir() else Path()):
+        yield
+
+
+def adopting(plugins: Sequence[object]) -> Registry:
+    """Return the installed plugins, and these files or classes."""
+    registry = Registry()
+    for plugin in plugins:
+        registry.adopt(plugin)
+    return registry
+
+
+def model_setting(
+    stored: Mapping[str, Any], given: object, hashes: Mapping[str, str | None], folder: Path
+) -> dict[str, Any]:
+    """Return the stored choice of a model, with the user's own code in place of what it names."""
+    options = {key: value for key, value in stored.items() if key != "name"}
+    if given is not None and code_files(options):
+        # The code is that of a model within the model, such as the member of an ensemble.
+        return {"name": stored["name"], **_with_code(options, given)}
+    if given is None:
+        require_plain(stored, "the model", "model=")
+        require_known_code(stored, hashes, folder)
+    return {"name": stored["name"] if given is None else given, **options}
+
+
+def require_plain(settings: object, owner: str, keyword: str) -> None:
+    """Refuse settings in which a Python object has left only the name of its type."""
+    if found := re.search(r'"<(\w+)>"', json.dumps(settings)):
+        raise InputError(
+            f"{owner} was given as a Python object ({found[1]}), which is never stored; "
+            f"in Python, pass it again as {keyword}"
+        )
+
+
+def stored_model(file: Path, manifest: Mapping[str, Any]) -> StoredModel:
+    """Read saved weights, with what a manifest says of their network."""
+    with reading(file):
+        preprocessing = Preprocessing(**manifest["preprocessing"])
+        return StoredModel(read_state(file), preprocessing, manifest["outputs"])
+
+
+def rebuilt(plan: Plan, manifest: Mapping[str, Any], stored: StoredModel | None) -> Network:
+    """Restore the plan's model from stored weights, or else load it as the supplied model it is."""
+    data = Data({}, classes=[str(number) for number in range(manifest["outputs"])])
+    preprocessing = Preprocessing(**manifest["preprocessing"])
+    setup = Setup(data, preprocessing, weights={0: stored} if stored else {})
+    return fit_network(plan, setup, 0, Cache(None))
+
+
+def base_network(run: Run, seed: int, plan: Plan) -> Network:
+    """Restore the model that a run trained, or load the supplied one again."""
+    manifest, weights = run.manifest, None
+    if run.weights_file(seed).is_file():
+        weights = stored_model(run.weights_file(seed), manifest)
+    elif not (manifest["supplied"] and plan.supplied):
+        raise InputError(
+            f"{run.folder} does not hold the weights of {manifest['model']}: a merge, a run on a "
+            "bundle and a folder of format 1 do not. Use the folder of the run that trained it"
+        )
+    network = rebuilt(plan, manifest, weights)
+    recorded = next(job["weights"] for job in manifest["jobs"] if job["seed"] == seed)
+    if network.fingerprint() != recorded:
+        raise InputError(f"this is another model than the {manifest['model']} of {run.folder}")
+    return network
+
+
+def _with_code(settings: Any, given: object) -> Any:
+    if isinstance(settings, Mapping):
+        return {key: _with_code(value, given) for key, value in settings.items()}
+    return given if code_files(settings) else settings
