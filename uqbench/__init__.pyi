@@ -20,6 +20,7 @@ from .errors import InputError as InputError
 from .errors import Skip as Skip
 from .fields import Batch as Batch
 from .fields import Rule as Rule
+from .frozen import FrozenFeatures as FrozenFeatures
 from .gate.deployed import Gate as Gate
 from .hooks import hookimpl as hookimpl
 from .images import ArrayImages as ArrayImages

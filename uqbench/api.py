@@ -139,6 +139,7 @@ def freeze(
     *,
     dataset: object = None,
     model: object = None,
+    weights: str | Path | None = None,
     plugins: Sequence[object] = (),
     overwrite: bool = False,
     progress: bool = True,
@@ -153,6 +154,7 @@ def freeze(
     title = dataset if isinstance(dataset, str) and where is None else None
     run = one_run(Path(folder).expanduser(), title, None if is_code(model) else model)
     settings["dataset"] = Path(where).absolute() if where else None if title else dataset
+    settings["model"] = weights and {"weights": Path(weights).expanduser().absolute()}
     given = {key: value for key, value in settings.items() if value is not None}
     out, code = Path(out).expanduser(), model if is_code(model) else None
     with showing_progress(enabled=progress):

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 
 COSTS = {"passes": 0, "tail_passes": 0, "fit_seconds": 3, "score_seconds": 3}
 """The cost columns, and their decimals."""
+SECONDS = "training seconds"
+"""In a cache entry: how long it took to make."""
 
 
 class Clock:
@@ -47,5 +49,6 @@ def passes(
     own = [member.scorer.model_passes for member in family if "model" in member.scorer.needs]
     if None in own:
         return None, tail
+    fields |= {want for member in family for want in member.scorer.wants}
     whole = bool(fields - {"inputs", "model", "head"}) + sum(filter(None, own))
     return per_call * (whole + sum(s["passes"] for s in sources if not s["tail"])), tail

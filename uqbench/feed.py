@@ -70,7 +70,8 @@ class Feed:
                 return {label: scores.map(self._to_device) for label, scores in members.items()}
             return self._module(entry, need) if need in _MODULES else fields[entry.field(need)]
 
-        return Batch(len(fields), {*needs, *(["members"] if members else [])}, fetch)
+        had = (want for want in entry.scorer.wants if want in fields)
+        return Batch(len(fields), {*needs, *had, *(["members"] if members else [])}, fetch)
 
     def _to_device(self, values: torch.Tensor) -> torch.Tensor:
         device = self.source.device

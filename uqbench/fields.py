@@ -111,6 +111,9 @@ class Batch:
     def __len__(self) -> int:
         return self._size
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._declared
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name not in self._declared:
             raise AttributeError(f"{name!r} is not among the fields declared in `needs`")

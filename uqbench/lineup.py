@@ -36,7 +36,8 @@ class Entry:
     @property
     def access(self) -> str:
         """How much of the base model scoring needs: `input`, `output` or `internal`."""
-        needs = {need for entry in self.family() for need in entry.scorer.needs} - {"members"}
+        scorers = [entry.scorer for entry in self.family()]
+        needs = {need for one in scorers for need in (*one.needs, *one.wants)} - {"members"}
         return "internal" if needs & INTERNALS else "output" if needs - {"inputs"} else "input"
 
     def field(self, need: str) -> str:
@@ -61,6 +62,8 @@ class Entry:
             raise InputError(
                 f"{min(answers)} can be in fit_needs only: test labels are never shown"
             )
+        if wanted := set(self.scorer.wants) & {"inputs", *ANSWERS, *INTERNALS}:
+            raise InputError(f"wants can hold only outputs, and {min(wanted)} is none")
         if self.scorer.fit_split not in {"train", "probe"}:
             raise InputError(f"fit_split must be train or probe, not {self.scorer.fit_split!r}")
 

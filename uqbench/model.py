@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
+import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
@@ -16,6 +17,7 @@ from uqbench.network import Network
 from uqbench.plugin import Plugin
 from uqbench.preprocessing import Crop, Interpolation, Mean, Preprocessing, Shape, Size, Std
 from uqbench.recipe import Recipe
+from uqbench.seeding import seeded
 from uqbench.settings import Choice, validate
 from uqbench.task import Task
 from uqbench.training import Trainer
@@ -83,6 +85,11 @@ class Model(Plugin, ABC):
         """Whether the model comes trained, on data that we do not control."""
         return self.weights is not None
 
+    @property
+    def outside_data(self) -> bool:
+        """Whether its first weights were trained on data beyond this run's."""
+        return self.supplied
+
     def preprocessing(self, shape: Shape, *, prepared: bool = False) -> Preprocessing:
         """Combine the user's options with the usual steps, unless the images are `prepared`."""
         usual = {} if prepared else self.usual_preprocessing(shape)
@@ -105,6 +112,18 @@ class Model(Plugin, ABC):
         """Build one module around stored weights, without fetching any pretrained ones."""
         twin = self.with_options(weights=Path("stored"))
         return twin._network(stored.preprocessing, stored.outputs, [stored.weights])  # noqa: SLF001
+
+    def encoder(
+        self, preprocessing: Preprocessing, weights: Mapping[str, Tensor] | None = None
+    ) -> Network:
+        """Build the network for its features alone, so it may lack a trained head."""
+        if weights is not None:
+            return self.loaded(StoredModel(weights, preprocessing, 2))
+        if not self.outside_data:
+            raise InputError(f"{self.title} is not pretrained, so it cannot be a backbone")
+        # Any new head is unused, and must not make each seed's features a cache entry of their own.
+        with seeded(torch.device("cpu"), "encoder"):
+            return self.network(preprocessing, 2)
 
     def _network(
         self, preprocessing: Preprocessing, outputs: int, found: Sequence[Mapping[str, Tensor]]

@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from uqbench.curve import Curve
+from uqbench.data import Split
 from uqbench.errors import DataError, Skip
 from uqbench.feed import Feed
 from uqbench.fields import Batch, Fields
@@ -73,7 +75,7 @@ class Panel:
                 if isinstance(scorer, Exception):
                     scores[entry.label] = scorer
                 else:
-                    members = {m.label: _of_member(m, scores) for m in entry.members}
+                    members = {m.label: _of_member(m, scores) for m in self._members(entry)}
                     scores[entry.label] = self._score(entry, scorer, fields, members, *stage)
             except Exception as error:
                 scores[entry.label] = error
@@ -83,13 +85,20 @@ class Panel:
     def _check(self, entry: Entry) -> None:
         """Find what is missing before any time goes into fitting."""
         entry.check_needs()
-        for member in entry.members:
+        for member in self._members(entry) or entry.members:
             _of_member(member, self.fitted)
         if self.source.inference is None:
             needs = entry.fields(entry.scorer.needs)
             next(self.feed.outputs("test").batches(needs, torch.arange(1))).require(needs)
         if (entry.grid or self._fits_on_probe(entry)) and "probe" not in self.source.data.splits:
             raise Skip("needs a probe split to fit on")
+
+    def _members(self, entry: Entry) -> list[Entry]:
+        """List the members that take part."""
+        optional = not entry.scorer.needs_all_members
+        return [
+            m for m in entry.members if not (optional and isinstance(self.fitted[m.label], Skip))
+        ]
 
     def _fits_on_probe(self, entry: Entry) -> bool:
         return entry.scorer.fits and self.feed.fit_role(entry) == "probe"
@@ -102,7 +111,7 @@ class Panel:
             return scorer
         source, role = self.source, self.feed.fit_role(entry)
         needs, split = {*scorer.needs, *scorer.fit_needs}, source.data.splits[role]
-        members = entry.members if "members" in scorer.fit_needs else ()
+        members = self._members(entry) if "members" in scorer.fit_needs else ()
         if role != scorer.fit_split:
             notes.append(f"fitted on {role} in place of {scorer.fit_split}")
 
@@ -118,6 +127,10 @@ class Panel:
                 raise Skip("needs images to fit on")
             return split.images if rows is None else split.images.take(rows)
 
+        def keep_held_out(scores: Scores) -> None:
+            if rows is None and role == "probe":
+                self._held_out[entry.label] = checked(scores, len(split))
+
         stage = (source.seed, "fit", scorer.name)
         data = FitData(
             batches,
@@ -129,6 +142,8 @@ class Panel:
             trainer=Trainer(source.device, source.cache, f"network of {entry.label}", source.clock),
             find_model=self._find_model,
             notes=notes,
+            folds=partial(_folds, split if rows is None else split.take(rows)),
+            keep_held_out=keep_held_out,
         )
         with seeded(source.device, *stage):
             scorer.fit(data)
@@ -163,11 +178,8 @@ class Panel:
     def _out_of_fold(self, entry: Entry, choice: Mapping[str, Any]) -> Scores:
         """Score every probe sample with a scorer that was not fitted on it or on its group."""
         probe = self.source.data.splits["probe"]
-        folds, refits = [probe.rows()], self._fits_on_probe(entry)
-        if refits:
-            folds = [r for r in partition(probe, [1 / FOLDS] * (FOLDS - 1), "folds") if len(r)]
-            if len(folds) == 1:
-                raise Skip("the probe split has too few groups for out-of-fold scores")
+        refits = self._fits_on_probe(entry)
+        folds = _folds(probe, FOLDS) if refits else [probe.rows()]
         pieces: list[Scores] = []
         for rows in folds:
             scorer = self.fitted.get(entry.label)
@@ -175,7 +187,7 @@ class Panel:
                 others = probe.rows()[~torch.isin(probe.rows(), rows)]
                 scorer = self._fit(entry, choice, others if refits else None, [])
             needs = entry.fields(scorer.needs)
-            for fields, members in self._batches("probe", needs, entry.members, rows):
+            for fields, members in self._batches("probe", needs, self._members(entry), rows):
                 pieces.append(self._score(entry, scorer, fields, members, "probe", len(pieces)))
         return joined(pieces).take(torch.cat(folds).argsort())
 
@@ -187,6 +199,13 @@ class Panel:
             return Curve(self._out_of_fold(entry, choice).score.numpy(), loss).area
 
         return min(entry.grid, key=area)
+
+
+def _folds(split: Split, count: int) -> list[Tensor]:
+    folds = [rows for rows in partition(split, [1 / count] * (count - 1), "folds") if len(rows)]
+    if len(folds) == 1:
+        raise Skip("the probe split has too few groups for out-of-fold scores")
+    return folds
 
 
 def _of_member(member: Entry, results: Mapping[str, T | Exception]) -> T:

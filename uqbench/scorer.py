@@ -11,11 +11,15 @@ from torch import Tensor
 from uqbench.errors import Skip
 from uqbench.fields import Batch
 from uqbench.images import Images
-from uqbench.model import Model
+from uqbench.model import Model, ModelChoice
 from uqbench.plugin import Plugin
 from uqbench.scores import Scores
 from uqbench.task import LossKind
 from uqbench.training import Trainer
+
+
+def _unavailable(count: int) -> list[Tensor]:
+    raise Skip("these batches cannot be parted into folds")
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,11 @@ class FitData:
     """Looks up a model by name, or by a `ModelChoice`."""
     notes: list[str] = field(default_factory=list)
     """Append what a reader of the results should know, such as a fitted constant."""
+
+    folds: Callable[[int], list[Tensor]] = _unavailable
+    """Parts the positions into so many folds, with each group in one."""
+    keep_held_out: Callable[[Scores], None] = lambda _: None
+    """Takes out-of-fold scores that `fit` made itself, which spares a composite its refits."""
 
     def __iter__(self) -> Iterator[Batch]:
         return self.batches(None)
@@ -68,12 +77,16 @@ class Scorer(Plugin, ABC):
     # These have no annotations, which would make them options of every scorer.
     needs = frozenset[str]()
     """The fields of the `Batch` that `score` reads."""
+    wants = frozenset[str]()
+    """Outputs, such as `log_probs`, that it reads if they are `in` the batch."""
     fit_needs = frozenset[str]()
     """What `fit` reads besides: `labels`, `loss`, any other field, or out-of-fold `members`."""
     fit_split = "probe"
     """`probe`, or `train`, for which `probe` stands in when there is no train split."""
     members = tuple[str, ...]()
     """The scorers whose `Scores` arrive in `batch.members`."""
+    needs_all_members = True
+    """If False, a member that is skipped is left out, and does not skip this scorer too."""
     sampler = ""
     """The source of `samples`: by default the model's own, or else `default_sampler`."""
     model_passes = cast("int | None", None)
@@ -83,6 +96,12 @@ class Scorer(Plugin, ABC):
     def fits(self) -> bool:
         """Whether the scorer learns from data."""
         return type(self).fit is not Scorer.fit
+
+    @property
+    def outside_data(self) -> bool:
+        """Whether it draws on pretraining beyond the run's data. The leaderboard marks that."""
+        choices = (value for value in self.options.values() if isinstance(value, ModelChoice))
+        return any(choice.plugin().outside_data for choice in choices)
 
     @abstractmethod
     def score(self, batch: Batch) -> Tensor | Scores:

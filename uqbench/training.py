@@ -9,17 +9,18 @@ import torch
 from torch import Tensor, nn
 
 from uqbench.cache import Cache
-from uqbench.costs import Clock
+from uqbench.costs import SECONDS, Clock
 from uqbench.devices import computing_in, hardware, has_fast_bfloat16
 from uqbench.errors import InputError, explain
+from uqbench.frozen import FrozenFeatures
 from uqbench.images import Images
+from uqbench.network import Network
 from uqbench.progress import progress_bar
 from uqbench.recipe import Recipe
 from uqbench.seeding import seeded
 
 _DEFAULT_EPOCHS = 6
 _DEFAULT_STEPS = 300
-_SECONDS = "training seconds"
 _WARM_UP = 0.2
 _SMALLEST_BATCH = 2
 
@@ -54,9 +55,7 @@ class Trainer:
         """Train `objective` in place, and leave it on the device in evaluation mode."""
         if len(images) < _SMALLEST_BATCH:
             raise InputError(f"training the {self.title} needs at least {_SMALLEST_BATCH} images")
-        if recipe.precision == "auto":
-            fast = has_fast_bfloat16(self.device)
-            recipe = recipe.model_copy(update={"precision": "bfloat16" if fast else "float32"})
+        recipe = recipe.model_copy(update={"precision": self._precision(recipe.precision)})
         # One draw from the caller's stream, whether or not the cache then spares the training.
         seed = int(torch.randint(2**62, ()))
 
@@ -67,7 +66,7 @@ class Trainer:
         key = key_now()
         objective.to(self.device)
         if (entry := self.cache.load(key)) is not None:
-            self.clock.correction += entry.pop(_SECONDS)
+            self.clock.correction += entry.pop(SECONDS)
             objective.load_state_dict(entry)
             return
         untrained, start = copy.deepcopy(objective.state_dict()), self.clock.now()
@@ -83,8 +82,18 @@ class Trainer:
         # The weights restore the result only if training changed nothing else.
         objective.load_state_dict(untrained)
         if key_now() == key:
-            self.cache.store(key, {**trained, _SECONDS: seconds})
+            self.cache.store(key, {**trained, SECONDS: seconds})
         objective.load_state_dict(trained)
+
+    def frozen(self, network: Network, precision: str = "auto") -> FrozenFeatures:
+        """Move a pretrained network to the device, to give features that the cache keeps."""
+        precision = self._precision(precision)
+        key = self.cache.key(network.eval(), precision, hardware(self.device))
+        return FrozenFeatures(network.to(self.device), precision, self.cache, key, self.clock)
+
+    def _precision(self, wanted: str) -> str:
+        usual = "bfloat16" if has_fast_bfloat16(self.device) else "float32"
+        return usual if wanted == "auto" else wanted
 
     def train(
         self, objective: Objective, images: Images, targets: Tensor, recipe: Recipe, seed: int

@@ -41,11 +41,17 @@ def file_of(plugin: type) -> str | None:
 
 
 def source_hash(plugin: type) -> str | None:
-    """Hash the source of a class, if it has any on disk."""
+    """Hash the module that defines a class. Of a script or a notebook, hash the class alone."""
+    module = sys.modules.get(plugin.__module__)
+    if plugin.__module__.startswith(_PREFIX):
+        return plugin.__module__.removeprefix(_PREFIX)[:8]
+    if module is None or plugin.__module__.partition(".")[0] in {__package__, "abc"}:
+        return None
     try:
-        return hashlib.sha256(inspect.getsource(plugin).encode()).hexdigest()[:8]
+        source = inspect.getsource(plugin if module.__name__ == "__main__" else module)
     except (OSError, TypeError):
         return None
+    return hashlib.sha256(source.encode()).hexdigest()[:8]
 
 
 def code_files(settings: object) -> dict[str, str | None]:

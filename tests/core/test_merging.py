@@ -191,3 +191,24 @@ def test_markdown_and_latex_bold_the_tied_and_keep_names_as_text():
     assert "| random | 0." in markdown
     assert r"a\_b\&c\textbar{}\textless{}script\textgreater{} & $\mathbf{0." in latex
     assert r"Scorer & 50\% & two & Mean rank \\" in latex
+
+
+def test_other_values_in_a_score_column_are_another_scorer():
+    for out, seed in (("a", 0), ("b", 1)):
+        data = saved(200) | {"mine": np.random.default_rng(seed).random(200)}
+        uqbench.evaluate(data, scorers="sr", score_columns="mine", resamples=0, out=out)
+    assert set(merge("a", "b").leaderboard["scorer"]) == {"sr", "mine", "mine #2"}
+
+
+def test_running_alone_wins_nothing():
+    evaluate("a", "one", ["sr", "random"])
+    for seed in (1, 2):
+        evaluate(f"b{seed}", f"set {seed}", ["random"], seed)
+    assert list(merge("a", "b1", "b2").tables["overall"]["scorer"]) == ["sr", "random"]
+
+
+@pytest.mark.parametrize(("metric", "message"), [("nll", "did not compute"), ("ood_aupr", "none")])
+def test_a_merge_that_would_rank_nothing_says_why(metric, message):
+    evaluate("a", metrics=["aurc"])
+    with pytest.raises(InputError, match=message):
+        merge("a", rank_by=metric)

@@ -79,7 +79,7 @@ def test_a_third_party_gate_decides_alike_in_a_new_process_without_the_cache(pho
     expected = gate.apply("photos/test")[["id", "prediction", "score", "decision"]]
     pd.testing.assert_frame_equal(pd.read_csv("decisions.csv")[expected.columns], expected)
 
-    Path("mine.py").write_text(CENTRES.replace("/ 10", "/ 5"))
+    Path("mine.py").write_text(CENTRES + "torch.Tensor.helper = None")
     with pytest.raises(InputError, match="not known to be the file"):
         Gate.load("gate")
     with pytest.raises(InputError, match="code of centre has changed"):
@@ -182,7 +182,7 @@ def test_a_gate_on_saved_predictions():
         assert decisions["score"].to_numpy() == pytest.approx(on_test(result, scorer))
     accepted = decisions["decision"] == "accept"
     assert 0.1 < np.mean((decisions["prediction"] != frame(0)["label"])[accepted]) < 0.2
-    assert len(Gate.load("gate").apply(new[:1])) == 1
+    assert list(Gate.load("gate").apply(new[:3].assign(id=list("xyx")))["id"]) == list("xyx")
     for other in (new.drop(columns="logit_z"), new.rename(columns={"logit_z": "logit_w"})):
         with pytest.raises(InputError, match="another model|other classes"):
             Gate.load("gate").apply(other)
@@ -210,3 +210,15 @@ def test_single_requests_do_not_share_their_random_numbers():
     gate = Gate.fit("run", "random", 0.6, plugins=[Tiny])
     scores = [gate.apply(PIXELS[row : row + 1])["score"].item() for row in (0, 1, 0)]
     assert scores[0] == scores[2] != scores[1]
+
+
+def test_a_checkpoint_that_moved_can_be_named_again(photos):
+    torch.save(matched_filter().state_dict(), "secret.pt")
+    uqbench.run(**photos, weights="secret.pt", scorers="sr")
+    Path("secret.pt").rename("moved.pt")
+    Gate.fit("run", "sr", 0.2, weights="moved.pt").save("gate")
+    uqbench.freeze("run", "bundle", weights="moved.pt")
+    Path("moved.pt").unlink()
+    assert len(Gate.load("gate").apply("photos/test")) == 40
+    uqbench.run("bundle", model="net.py:build", out="again")
+    assert uqbench.leaderboard(["run", "again"]).leaderboard["model"].nunique() == 1

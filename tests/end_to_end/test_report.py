@@ -38,9 +38,9 @@ def test_the_summary_says_who_is_best_and_how_confident_the_model_is(scale, verd
     uqbench.evaluate(data, scorers=["random", "sr"], out="a")
     uqbench.evaluate(data, scorers=["twin", "sr"], scorer={"twin": {"use": "sr"}}, out="b")
     assert "The best scorer is sr" in page("a")
-    assert "That lead is significant" in page("a")
+    assert "which is significant" in page("a")
     assert f"The model {verdict}" in page("a")
-    assert "not significant: it cannot be told from twin" in page("b")
+    assert "it cannot be told from twin" in page("b")
 
 
 def test_own_images_files_and_paths_appear_only_on_request(tmp_path, monkeypatch):
@@ -56,7 +56,10 @@ def test_own_images_files_and_paths_appear_only_on_request(tmp_path, monkeypatch
     settings |= {"scorers": ["sr", "secret_scorer.py"], "resamples": 0}
     uqbench.run(**settings, out="shared")
     uqbench.run(**settings, out="own", include_private=True)
-    uqbench.leaderboard("own", out="merged")
+    torch.save(matched_filter()[:2].append(torch.nn.Linear(64, 3)).state_dict(), "secret.pt")
+    uqbench.run(**settings, out="other")
+    uqbench.leaderboard(["own", "other"], out="merged")
+    assert "Sequential #2" in page("merged")
     for private in ("secret", str(tmp_path), "image/png", ".png"):
         assert private in page("own")
         assert private not in page("shared") + page("merged")

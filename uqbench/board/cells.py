@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any
 
+import numpy as np
+
 from uqbench.board import identity
 from uqbench.errors import InputError, Skip
 from uqbench.samples import Samples
@@ -56,6 +58,12 @@ class Cell:
                 splits = self.seeds.setdefault(job.seed, {})
                 added |= name not in splits
                 own = splits.setdefault(name, _without_scorers(job.samples[role]))
+                self.notes += [
+                    f"{name} was run again with other scores; the first run counts."
+                    for old, name in labels.items()
+                    if role == "test"
+                    and _differ(own, f"score:{name}", job.samples[role], f"score:{old}")
+                ]
                 added |= _absorb(own, job.samples[role], labels)
         for job in run.jobs:
             self.thumbnails |= job.thumbnails
@@ -82,7 +90,9 @@ class Cell:
             for role, samples in splits.items():
                 where = f"with seed {seed}" if role == "test" else f"on this split with seed {seed}"
                 for label in self.scorers.keys() - self._tried(samples):
-                    samples.problems[f"score:{label}"] = Skip(f"it was not run {where}")
+                    samples.problems[f"score:{label}"] = Skip(
+                        f"it was not run {where}; run it so, or compare on fewer with --seed"
+                    )
 
     def _tried(self, samples: Samples) -> set[str]:
         columns = {*samples.table, *samples.problems}
@@ -94,9 +104,9 @@ class Cell:
             identity.settings(run, label),
         )
         usual = versioned[label, identity.release(described)]
-        for name in _numbered(usual):
+        for name in numbered_names(usual):
             if name not in self.scorers and name != usual:
-                self.notes.append(f"{name} is {usual} with other settings.")
+                self.notes.append(f"{name} is {usual} with other settings or score columns.")
             known = self.scorers.setdefault(name, described | {"settings": settings})
             if identity.same_settings(known["settings"], settings):
                 break
@@ -104,7 +114,7 @@ class Cell:
 
     def _split(self, run: Run, role: str) -> str:
         key = identity.split_key(run, role)
-        for name in _numbered(role):
+        for name in numbered_names(role):
             if name not in self.splits and name != role:
                 self.notes.append(f"{name} holds other samples or predictions than {role}.")
             agrees = all(
@@ -136,14 +146,16 @@ def join_runs(runs: Sequence[Run], seeds: Collection[int] | None = None) -> list
 def _new_cell(run: Run, cells: Sequence[Cell]) -> Cell:
     usual, data = (run.manifest["dataset"], run.manifest["model"]), identity.data_key(run)
     titles = {cell.data: cell.dataset for cell in cells}
-    dataset = titles.get(data) or next(n for n in _numbered(usual[0]) if n not in titles.values())
+    dataset = titles.get(data) or next(
+        n for n in numbered_names(usual[0]) if n not in titles.values()
+    )
     taken = {cell.model for cell in cells if cell.data == data}
-    cell = Cell(dataset, next(name for name in _numbered(usual[1]) if name not in taken), data)
+    cell = Cell(dataset, next(name for name in numbered_names(usual[1]) if name not in taken), data)
     if data not in titles and dataset != usual[0]:
         cell.notes.append(f"{dataset} has other test samples than {usual[0]}.")
     if cell.model != usual[1]:
         cell.notes.append(
-            f"{cell.model} has other weights, settings or held-out data than {usual[1]}. "
+            "It has other weights, settings or held-out data than an earlier model of its name. "
             "To score the very same predictions elsewhere, use `uqbench freeze`."
         )
     return cell
@@ -152,6 +164,11 @@ def _new_cell(run: Run, cells: Sequence[Cell]) -> Cell:
 def _without_scorers(samples: Samples) -> Samples:
     shared = [name for name in samples.table if not str(name).startswith(_OF_SCORERS)]
     return replace(samples, table=samples.table[shared].copy(), problems={}, notes={}, costs={})
+
+
+def _differ(own: Samples, name: str, new: Samples, old: str) -> bool:
+    both = name in own.table and old in new.table
+    return both and not np.allclose(own.table[name], new.table[old], rtol=0.01, atol=0.01)
 
 
 def _absorb(own: Samples, new: Samples, labels: Mapping[str, str]) -> bool:
@@ -170,7 +187,8 @@ def _absorb(own: Samples, new: Samples, labels: Mapping[str, str]) -> bool:
     return before != (len(own.table.columns), len(own.problems))
 
 
-def _numbered(name: str) -> Iterable[str]:
+def numbered_names(name: str) -> Iterable[str]:
+    """Yield a name, and then the same with #2, #3 and so on."""
     return (name if number == 1 else f"{name} #{number}" for number in count(1))
 
 

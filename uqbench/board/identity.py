@@ -97,6 +97,7 @@ def settings(run: Run, label: str) -> dict[str, Any]:
         "options": described["options"],
         "grid": run.manifest["config"]["scorer"].get(label, {}).get("grid", {}),
         "members": members,
+        "columns": described.get("columns"),
         "sampler": described.get("sampler"),
     }
 

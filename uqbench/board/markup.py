@@ -19,6 +19,7 @@ _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "^": r"\textasciicircum{}",
     "<": r"\textless{}",
     ">": r"\textgreater{}",
+    "\N{DAGGER}": r"\dag{}",
     "|": r"\textbar{}",
     "-": "{-}",
     "`": r"\`{}",
@@ -125,7 +126,12 @@ def _tables(result: "Result") -> Iterator[_Table]:
             header.append(["Mean rank"])
             for scorer, place in order.items():
                 rows[scorer].append(_Entry(f"{place:.2f}", "", bold=False))
-        yield _Table(_caption(board, name, result), header, rows)
+        marked = set(board.loc[board["outside_data"], "scorer"]) & rows.keys()
+        rows = {scorer + " \N{DAGGER}" * (scorer in marked): row for scorer, row in rows.items()}
+        caption = _caption(board, name, result) + " \N{DAGGER} Uses outside pretraining." * bool(
+            marked
+        )
+        yield _Table(caption, header, rows)
 
 
 def _entries(rows: pd.DataFrame, name: str) -> dict[str, _Entry]:

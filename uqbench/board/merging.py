@@ -44,6 +44,9 @@ def merge_folders(folders: Sequence[Path], *overrides: Mapping[str, Any]) -> Res
         usual = load_config(None, inherited).rank_by
         config = config.model_copy(update={"rank_by": usual, "ood_rank_by": config.rank_by})
 
+        if not any(run.manifest["config"]["ood"] for run in runs):
+            raise InputError(f"{config.ood_rank_by} ranks OOD sets, and these runs have none")
+
     kinds = {run.manifest["loss_kind"] for run in runs}
     has_ood = any(run.manifest["config"]["ood"] or run.manifest["ood_groups"] for run in runs)
     metrics = choose_metrics(config, registry, kinds, ood=has_ood, across_models=True)
@@ -52,6 +55,9 @@ def merge_folders(folders: Sequence[Path], *overrides: Mapping[str, Any]) -> Res
     notes = announced(notes)
     seeds = config.seeds if "seeds" in given else None
     result = summarise(runs, config, metrics, merged=True, seeds=seeds)
+    if result.leaderboard["rank"].isna().all():
+        reasons = result.results.loc[result.results["metric"] == config.rank_by, "note"]
+        raise InputError(f"no scorer can be ranked by {config.rank_by}: {max(reasons, default='')}")
     return replace(result, manifest=result.manifest | {"notes": notes + result.manifest["notes"]})
 
 

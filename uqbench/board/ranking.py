@@ -47,6 +47,7 @@ def contestants(
     for label, described in cell.scorers.items():
         row = {"dataset": cell.dataset, "split": results["split"].iloc[0], "model": cell.model}
         row |= {"scorer": label, "access": described["access"], "seeds": len(cell.seeds)}
+        row["outside_data"] = described["outside_data"]
         keys = {m.name: ("" if m.scope == "model" else label, m.name) for m in metrics}
         for metric in metrics:
             if (key := keys[metric.name]) in summaries:
@@ -92,7 +93,17 @@ def as_table(rows: Sequence[Mapping[str, Any]], metrics: Sequence[Metric]) -> pd
     table = pd.DataFrame(rows)
     endings = ("", "_std", *ENDINGS["interval"], *ENDINGS["calibrated"])
     measured = [metric.name + ending for metric in metrics for ending in endings]
-    order = [*KEYS, "rank", "access", "tied_with_best", *measured, *COSTS, "seeds", *ORIGIN]
+    order = [
+        *KEYS,
+        "rank",
+        "access",
+        "tied_with_best",
+        *measured,
+        *COSTS,
+        "outside_data",
+        "seeds",
+        *ORIGIN,
+    ]
     kinds: dict[str, Any] = {name: "Int64" if not d else float for name, d in COSTS.items()}
     kinds |= {"rank": "Int64", "tied_with_best": "boolean"}
     return table.filter(list(dict.fromkeys([*order, "caution", "note"]))).astype(kinds).copy()

@@ -43,11 +43,14 @@ def mean_ranks(splits: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
     """Average each scorer's rank over the models of a dataset, and then over the datasets.
 
     Where a scorer is missing it ranks last of all scorers, so that it cannot gain by that.
+    Nor does it gain by running alone: such a split does not count.
     """
     tables = []
     for metric, rows in splits.items():
         places = rows.pivot(index="scorer", columns=MODEL_KEYS, values="rank").astype(float).rank()
         places = places.dropna(how="all").dropna(how="all", axis=1)
+        contested = places.count() > 1
+        places = places.loc[:, contested] if contested.any() else places
         means = places.fillna(len(places)).T.groupby("dataset").mean().mean()
         table = pd.DataFrame(
             {

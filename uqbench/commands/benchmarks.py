@@ -15,6 +15,7 @@ from uqbench.commands.options import (
     Files,
     Folder,
     Metrics,
+    Moved,
     Names,
     Ood,
     Out,
@@ -147,6 +148,7 @@ def freeze(
         str | None, option("--dataset", "NAME", "Which, if DIR has several; or where it is now.")
     ] = None,
     model: WhichModel = None,
+    weights: Moved = None,
     data_root: Annotated[Path | None, option("--data-root", "DIR", "Holds downloads.")] = None,
     plugins: Files = None,
     out: Annotated[Path | None, option("--out", "BUNDLE", "By default DIR-bundle.")] = None,
@@ -162,6 +164,7 @@ def freeze(
             out or f"{folder.resolve()}-bundle",
             dataset=dataset,
             model=model,
+            weights=weights,
             plugins=plugins or (),
             overwrite=overwrite,
             data_root=data_root and data_root.absolute(),

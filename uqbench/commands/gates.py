@@ -10,6 +10,7 @@ from uqbench.commands.options import (
     Device,
     Files,
     Folder,
+    Moved,
     Names,
     Overwrite,
     Verbose,
@@ -41,6 +42,7 @@ def fit(
     seed: Annotated[int | None, option("--seed", "N", "Which, if each has its own model.")] = None,
     dataset: WhichDataset = None,
     model: WhichModel = None,
+    weights: Moved = None,
     device: Device = None,
     plugins: Files = None,
     overwrite: Overwrite = False,
@@ -63,6 +65,7 @@ def fit(
             seed=seed,
             dataset=dataset,
             model=model,
+            weights=weights,
             plugins=plugins or (),
             device=device or "auto",
         )

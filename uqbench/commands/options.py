@@ -44,6 +44,7 @@ Private = Annotated[
 ]
 Folder = Annotated[Path, typer.Argument(metavar="DIR")]
 WhichDataset = Annotated[str | None, option("--dataset", "NAME", "Which, if DIR has several.")]
+Moved = Annotated[Path | None, option("--weights", "FILE", "Where the run's checkpoint is now.")]
 WhichModel = Annotated[
     str | None,
     option("--model", "NAME", "Which, if DIR has several; or where file.py:function is."),

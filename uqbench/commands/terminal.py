@@ -67,7 +67,7 @@ def _show_split(result: Result, board: pd.DataFrame, console: Console) -> None:
     rows = [
         [
             _number(row["rank"], 0) + "*" * (row["tied_with_best"] is True),
-            row["scorer"],
+            row["scorer"] + " +" * row["outside_data"],
             row["access"],
         ]
         + [
@@ -79,6 +79,8 @@ def _show_split(result: Result, board: pd.DataFrame, console: Console) -> None:
     ]
     header = ["rank", "scorer", "access", rank_by, *["95% interval"][: len(ends)], *others]
     console.print(_fitted(header, rows, console.width))
+    if board["outside_data"].any():
+        console.print(Text(" + uses outside pretraining"))
     if board["tied_with_best"].notna().any():
         caution = board["caution"].iloc[0]
         console.print(Text(" * cannot be told from the best" + (caution and f"; {caution}")))

@@ -57,6 +57,7 @@ class Gate:
         seed: int | None = None,
         dataset: str | None = None,
         model: object = None,
+        weights: str | Path | None = None,
         plugins: Sequence[object] = (),
         device: str = "auto",
     ) -> Self:
@@ -71,9 +72,10 @@ class Gate:
         every = {} if class_risk is None else {EVERY_CLASS: class_risk}
         limits: Any = class_risk if isinstance(class_risk, Mapping) else every
         manifest = set_threshold(run, job, scorer, risk, confidence, limits, tolerance)
+        weights = weights and Path(weights).expanduser().absolute()
         with where_it_ran(run):
             manifest |= describe(run, job, scorer)
-            plan = gate_plan(manifest, run.folder, registry, code, device)
+            plan = gate_plan(manifest, run.folder, registry, code, device, weights)
             network = base_network(run, job.seed, plan) if plan.model else None
             files = {label: run.state_file(job.seed, label) for label in manifest["versions"]}
             scoring, states = build_scoring(manifest, plan, network, files)
@@ -126,7 +128,7 @@ class Gate:
 
         A gate on a black box takes that model's `predictions` beside the images.
         """
-        (ids, split, refused), classes = self._reader.read(inputs, predictions)
+        (ids, split, refused), classes, shown = self._reader.read(inputs, predictions)
         rows = [_deferred(name, reason) for name, reason in refused.items()]
         if split is not None:
             with self._turn, progress_bar("Deciding", len(split)) as advance:
@@ -135,7 +137,7 @@ class Gate:
                     advance(len(chosen))
         by_id = {row[0]: row for row in rows}
         table = pd.DataFrame([by_id[name] for name in ids], columns=COLUMNS)
-        return table.astype({"score": float, "probability": float})
+        return table.assign(id=shown or ids).astype({"score": float, "probability": float})
 
     def _decide(self, batch: Split, classes: Sequence[str]) -> Iterator[tuple[Any, ...]]:
         try:

@@ -17,7 +17,7 @@ from uqbench.user_code import with_absolute_files
 log = logging.getLogger(__name__)
 
 _LEAK = re.compile(r".* in (train|probe) and calibration:")
-_COPIED = ("dataset", "model", "classes", "preprocessing", "inputs", "outputs")
+_COPIED = ("dataset", "model", "public_model", "classes", "preprocessing", "inputs", "outputs")
 
 
 def choose_job(run: Run, seed: int | None) -> Job:
@@ -58,6 +58,8 @@ def set_threshold(
     for leak in filter(_LEAK.match, manifest["notes"]):
         log.warning("The bound is too hopeful if the model or scorer has seen these. %s", leak)
     if tolerance is not None:
+        if manifest["loss_kind"] == "binary":
+            raise InputError("--tolerance is for a loss with a size; this one is right or wrong")
         splits = {
             role: replace(one, table=one.table.assign(loss=1.0 * (one.table["loss"] > tolerance)))
             if "loss" in one.table

@@ -11,7 +11,7 @@ from uqbench.data import Dataset, Inputs, Split
 from uqbench.errors import InputError
 from uqbench.framing import UNIT_SCALE, scale_of
 from uqbench.images import ArrayImages, as_floats
-from uqbench.matching import ID_NAMES, match_rows
+from uqbench.matching import ID_NAMES, id_column, match_rows
 from uqbench.plan import Plan
 from uqbench.preprocessing import Preprocess, Preprocessing, Shape
 from uqbench.saved import column_fields
@@ -31,13 +31,18 @@ class Reader:
         self._plain = shape and Preprocessing(size=shape[1:], channels=shape[0])
         self._frame = model if model and model.frame == tuple(shape[1:]) else self._plain
 
-    def read(self, source: object, predictions: object) -> tuple[Inputs, Sequence[str]]:
-        """Return the inputs, and the names of the classes that their predictions number."""
+    def read(self, source: object, predictions: object) -> tuple[Inputs, Sequence[str], list[str]]:
+        """Return the inputs, the classes that their predictions number, and any IDs to echo."""
         if predictions is not None and (self._plan.model or not self._shape):
             raise InputError("only a gate on a black box takes predictions beside the images")
         if not self._shape:
-            split, classes = self._saved(self._table(source))
-            return Inputs(list(split.ids), split, {}), classes
+            split, classes = self._saved(table := self._table(source))
+            column = id_column(table, self._plan.task.columns.get("id"))
+            return (
+                Inputs(list(split.ids), split, {}),
+                classes,
+                list(table.text(column)) if column else [],
+            )
         kinds = self._plan.registry.installed(Dataset)
         inputs = next((read for kind in kinds if (read := kind.read_inputs(source))), None)
         if inputs is None or not inputs.ids:
@@ -46,10 +51,10 @@ class Reader:
                 "a batch of pixels, or a list of files or Pillow images"
             )
         if inputs.readable is None or inputs.readable.images is None:
-            return inputs, self._classes
+            return inputs, self._classes, []
         split = replace(inputs.readable, images=inputs.readable.images.framed(self._frame))
         if predictions is None:
-            return inputs._replace(readable=split), self._classes
+            return inputs._replace(readable=split), self._classes, []
         table = self._table(predictions)
         folder = Path(source).absolute().as_posix() if isinstance(source, str | Path) else ""
         rows = match_rows(table, list(split.ids), self._plan.task.columns.get("id"), folder)
@@ -58,7 +63,7 @@ class Reader:
         lacking = dict.fromkeys(split.ids[rows < 0], "there is no prediction for it")
         saved, classes = self._saved(table.take(rows[rows >= 0]))
         split = replace(split.take(torch.from_numpy(rows >= 0).nonzero()[:, 0]), saved=saved.saved)
-        return Inputs(inputs.ids, split, {**inputs.refused, **lacking}), classes
+        return Inputs(inputs.ids, split, {**inputs.refused, **lacking}), classes, []
 
     def decoded(self, batch: Split) -> Split:
         """Decode one batch, at the size and with the channels of the calibration images."""

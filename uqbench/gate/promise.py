@@ -50,6 +50,11 @@ def find_threshold(
         f"{label} cannot promise a risk of {limit.risk:g}{whose} at {confidence:.4g} confidence "
         f"from {len(table):,} calibration samples. "
     )
+    if (sizes := np.bincount(units(table))).max() > 2 * np.median(sizes):
+        failure += (
+            f"Its largest group has {sizes.max():,} samples and the median {np.median(sizes):g}; "
+            "the bound must allow for the largest, so fewer samples per group would help. "
+        )
     if needed := together.samples_needed():
         raise InputError(failure + f"At the error rates seen, it would take about {needed:,}")
     ranked = loss[limit.rows][np.argsort(-score[limit.rows])]

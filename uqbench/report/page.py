@@ -1,6 +1,5 @@
 """Put the words, tables and figures together. Names from a user's disk stay out unless asked."""
 
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,7 +15,7 @@ from uqbench.gate.promise import class_name, has_classes, promise_in_words
 from uqbench.report import figures, stress_figures
 from uqbench.report.drawing import data_url, save, styled
 from uqbench.report.tables import Grid, grid
-from uqbench.report.view import View, without_paths
+from uqbench.report.view import View, model_titles
 from uqbench.report.words import findings
 from uqbench.thumbnails import gallery_rows
 
@@ -28,7 +27,8 @@ _PLOTS = (
     *(figures.ranking, figures.curves, figures.reliability, figures.classes),
     *(stress_figures.ood, stress_figures.shifts, stress_figures.trial_gate, figures.cost),
 )
-_LEAD = ("rank", "dataset", "model", "scorer", "tied_with_best", "access")
+_REVEALING = r"failed: |\\|(?:^|\W)[/~]\S|/\S*/|\w\.[A-Za-z]{2,}"
+_LEAD = ("rank", "dataset", "model", "scorer", "tied_with_best", "access", "outside_data")
 
 
 @dataclass
@@ -58,7 +58,7 @@ def write_report(result: "Result", folder: Path) -> None:
         if view.scorers and (private or view.cell.manifest["public"]):
             section.galleries = _galleries(view)
         sections.append(section)
-    about = _shareable(result.leaderboard, private=private).drop_duplicates("scorer")
+    about = _shareable(result.leaderboard, result).drop_duplicates("scorer")
     sections.append(Section("Scorers", tables=[grid("", about, ["scorer", *ORIGIN])]))
     title = _title(views[0]) if len(views) == 1 else "Leaderboard"
     _render(folder, title, sections, explained=True)
@@ -75,7 +75,7 @@ def write_gate_report(gate: "Gate", folder: Path) -> None:
     ]
     plots = stress_figures.gate_under_shift(gate.by_split, manifest["scorer"], manifest["risk"])
     section.figures = _saved(plots, folder, "")
-    title = f"Gate for {without_paths(manifest['model'])} on {manifest['dataset']}"
+    title = f"Gate for {manifest['public_model']} on {manifest['dataset']}"
     _render(folder, title, [section], explained=False)
 
 
@@ -92,21 +92,19 @@ def _saved(plots: Iterable[figures.Plot], folder: Path, prefix: str) -> list[tup
 
 
 def _title(view: View) -> str:
-    private, cell = view.result.config.include_private, view.cell
-    return cell.title if private else f"{without_paths(cell.model)} on {cell.dataset}"
+    cell = view.cell
+    return f"{model_titles(view.result)[cell.dataset, cell.model]} on {cell.dataset}"
 
 
-def _shareable(rows: pd.DataFrame, *, private: bool) -> pd.DataFrame:
+def _shareable(rows: pd.DataFrame, result: "Result") -> pd.DataFrame:
     """Take out what may name the user's files: error messages, local plugins and paths."""
-    if private:
+    if result.config.include_private:
         return rows
-    local = rows["distribution_version"] == ""
+    titles, local = model_titles(result), rows["distribution_version"] == ""
     return rows.assign(
-        model=rows["model"].map(without_paths),
+        model=[titles[key] for key in zip(rows["dataset"], rows["model"], strict=True)],
         distribution=rows["distribution"].mask(local, "local"),
-        note=rows["note"].map(
-            lambda note: without_paths(re.sub(r"(?s)failed: .*", "failed", note))
-        ),
+        note=rows["note"].mask(rows["note"].str.contains(_REVEALING), "see leaderboard.csv"),
     )
 
 
@@ -116,7 +114,7 @@ def _standings(result: "Result", view: View) -> Iterator[Section]:
     section.tables.append(
         grid("Mean rank; a missing scorer ranks last", overall, list(overall.columns))
     )
-    tests = _shareable(systems[systems["split"] == "test"], private=result.config.include_private)
+    tests = _shareable(systems[systems["split"] == "test"], result)
     for dataset, rows in tests.groupby("dataset", sort=False):
         if rows["model"].nunique() > 1:
             metrics = view.headline(rows, [result.config.rank_by])
@@ -127,7 +125,7 @@ def _standings(result: "Result", view: View) -> Iterator[Section]:
 
 def _tables(view: View) -> Iterator[Grid]:
     config = view.result.config
-    board = _shareable(view.board, private=config.include_private)
+    board = _shareable(view.board, view.result)
     lead = [name for name in _LEAD if name not in {"dataset", "model"}]
     shifted = board["split"].str.startswith(SHIFT)
     for split, rows in board[~shifted].groupby("split", sort=False):
@@ -161,7 +159,7 @@ def _notes(view: View) -> list[str]:
     shown = [note.partition(", such as")[0] + "." for note in notes if ", such as" in note]
     if hidden := len(notes) - len(shown):
         shown.append(f"Further notes, which may name files, are in manifest.json: {hidden}.")
-    return [*(without_paths(note) for note in view.cell.notes if "freeze" not in note), *shown]
+    return [*view.cell.notes, *shown]
 
 
 def _galleries(view: View) -> dict[str, list[dict[str, Any]]]:

@@ -28,15 +28,17 @@ class Grid(NamedTuple):
 
 def grid(title: str, table: pd.DataFrame, columns: Sequence[str], *, folded: bool = False) -> Grid:
     """Show those of these columns that hold anything, with spreads and bands below the values."""
-    shown = [
-        c for c in dict.fromkeys(columns) if c in table and table[c].replace("", None).notna().any()
-    ]
+    shown = [c for c in dict.fromkeys(columns) if c in table and _says_anything(table[c])]
     digits = {c: _digits(table[c]) for c in shown if table[c].dtype.kind in "fiu"}
     rows = [
         (row.get("tied_with_best") is True, [_entry(row, c, digits.get(c)) for c in shown])
         for row in table.to_dict("records")
     ]
     return Grid(title, [column.replace("_", " ") for column in shown], rows, folded)
+
+
+def _says_anything(values: "pd.Series[Any]") -> bool:
+    return bool(values.any() if values.dtype == bool else values.replace("", None).notna().any())
 
 
 def _digits(values: "pd.Series[Any]") -> int:

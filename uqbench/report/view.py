@@ -1,6 +1,5 @@
 """One cell of a result, as its report reads it."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,20 +8,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from uqbench.board.cells import Cell
+from uqbench.board.cells import Cell, numbered_names
 from uqbench.curve import Floats
 from uqbench.metric import Metric
 
 if TYPE_CHECKING:
     from uqbench.result import Result
 
-_PATH = re.compile(r"(?:(?<![\w.<>/])(?:/|~/|\.\.?/)|\b[A-Za-z]:[\\/])[^\s'\"]*[/\\]")
-_FILE = re.compile(r" \([^()]*\.(?:pt|pth|ckpt|tar|bin|safetensors)\)$")
 
-
-def without_paths(title: str) -> str:
-    """Cut a title down to its last part, and drop the name of a checkpoint from it."""
-    return _FILE.sub("", _PATH.sub("", title))
+def model_titles(result: "Result") -> dict[tuple[str, str], str]:
+    """Name each cell's model as a report may: by default without files and paths."""
+    titles: dict[tuple[str, str], str] = {}
+    for cell in result.cells:
+        taken = {title for (dataset, _), title in titles.items() if dataset == cell.dataset}
+        public = next(n for n in numbered_names(cell.manifest["public_model"]) if n not in taken)
+        titles[cell.dataset, cell.model] = cell.model if result.config.include_private else public
+    return titles
 
 
 @dataclass(frozen=True)

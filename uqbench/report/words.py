@@ -36,7 +36,10 @@ def _best(view: View) -> Iterator[str]:
     for rival in [*rows[1:2], *(row for row in rows[2:] if row["scorer"] == baseline)]:
         gap = abs(rival[name] - best[name])
         share = f" ({gap / abs(rival[name]):.1%})" if rival[name] else ""
-        lead = f"leads {rival['scorer']} by {gap:.2g}{share}"
+        verdict = {True: ", which is not significant", False: ", which is significant"}
+        lead = (
+            f"leads {rival['scorer']} by {gap:.2g}{share}{verdict.get(rival['tied_with_best'], '')}"
+        )
         text += f" It {'is level with ' + rival['scorer'] if rival['rank'] == 1 else lead}."
     yield text
     if len(rows) == 1:
@@ -45,9 +48,9 @@ def _best(view: View) -> Iterator[str]:
     if best["tied_with_best"] is not True:
         yield f"No claim of significance is made for {name} here."
         return
-    text = "That lead is significant: every other scorer is worse, at the 5% level."
+    text = "Every other scorer is worse, at the 5% level."
     if tied:
-        text = f"That lead is not significant: it cannot be told from {_listed(tied)}."
+        text = f"At the 5% level it cannot be told from {_listed(tied)}."
     if len(view.cell.seeds) == 1:
         text += " With one seed this holds for these trained networks only; others may differ."
     yield text

@@ -107,7 +107,11 @@ def load_bundle(folder: Path, plan: Plan) -> Setup:
         data = Data(
             splits, **{key: manifest[key] for key in ("classes", "class_map", "ood_groups")}
         )
-        inherited = {k: manifest[k] for k in ("supplied", "outputs", "model_code") if k in manifest}
+        inherited = {
+            k: manifest[k]
+            for k in ("supplied", "outputs", "model_code", "public_model")
+            if k in manifest
+        }
         return Setup(
             data,
             manifest["preprocessing"] and Preprocessing(**manifest["preprocessing"]),

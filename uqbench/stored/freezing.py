@@ -31,7 +31,16 @@ from uqbench.user_code import code_files, require_known_code, with_absolute_file
 
 _OF_DATA = ("dataset", "predictions", "splits", "split_seed", "ood", "shifts", "data_root", "task")
 _OF_RANKING = ("seeds", "bins", "rank_by", "ood_rank_by", "batch_size", "names")
-_INHERITED = ("dataset", "model", "supplied", "public", "preprocessing", "outputs", "model_code")
+_INHERITED = (
+    "dataset",
+    "model",
+    "public_model",
+    "supplied",
+    "public",
+    "preprocessing",
+    "outputs",
+    "model_code",
+)
 _BATCH = 64
 
 
@@ -60,8 +69,9 @@ def write_bundle(
         if old["plugins"]["model"]:
             hashes = old["origin"]["code"]
             recalled["model"] = model_setting(config["model"], model, hashes, run.folder)
+            recalled["model"] |= settings.get("model", {})
         require_known_code([recalled.get(key) for key in _OF_DATA], {}, run.folder)
-        plan = make_plan(load_config(None, recalled, settings, {"device": "cpu"}), registry)
+        plan = make_plan(load_config(None, settings, recalled, {"device": "cpu"}), registry)
         setup = _reload(run, plan)
         with writing(out, manifest, overwrite=overwrite) as new:
             for role, split in setup.data.splits.items():
@@ -88,6 +98,7 @@ def _description(old: Mapping[str, Any], setup: Setup, folder: Path) -> dict[str
     config, scorers = old["config"], old["plugins"]["scorers"]
     settings = {key: config[key] for key in (*PORTABLE, *_OF_RANKING, "model") if key in config}
     settings["task"] = portable_task(old)
+    settings["model"] = _without_paths(config["model"])
     local = {label for label, one in scorers.items() if not one["distribution_version"]}
     settings["scorers"] = [label for label in old["ranked"] if label not in local]
     settings["scorer"] = {
@@ -104,6 +115,15 @@ def _description(old: Mapping[str, Any], setup: Setup, folder: Path) -> dict[str
         "ood_groups": old["ood_groups"],
         "hashes": {path.relative_to(folder).as_posix(): file_hash(path) for path in files},
     }
+
+
+def _without_paths(model: Any) -> Any:
+    """The bundle has the weights, and whoever runs it must name any code."""
+    if isinstance(model, Mapping):
+        return {
+            k: _without_paths(v) for k, v in model.items() if k not in {"weights", "checkpoints"}
+        }
+    return Path(model).name if isinstance(model, str) and code_files(model) else model
 
 
 def _write_split(split: Split, table: Path, pixels: Path) -> None:

@@ -50,9 +50,14 @@ def make_manifest(plan: Plan, setup: Setup, jobs: Sequence[Job], cache: Cache) -
             "access": entry.access,
             "members": [member.label for member in entry.members],
             "sampler": sampler or "",
+            "columns": [
+                cache.fingerprint(saved[n]) for n in entry.scorer.needs if n.startswith(COLUMN)
+            ],
+            "outside_data": any(member.scorer.outside_data for member in entry.family()),
         }
 
     data, names = setup.data, plan.config.names
+    saved = data.splits["test"].saved
     entries = {e.label: e for entry in plan.entries for e in entry.family()}
     shifts = {shift.name: described(shift) for shift, _ in plan.shifts.values()}
     manifest = plain(
@@ -61,6 +66,8 @@ def make_manifest(plan: Plan, setup: Setup, jobs: Sequence[Job], cache: Cache) -
             "format_version": FORMAT_VERSIONS["results"],
             "dataset": names.dataset or setup.dataset,
             "model": names.model or setup.model,
+            "public_model": names.model
+            or public_title(setup.model, plan.model and plan.model.weights),
             "config": plan.config,
             "packages": {"python": platform.python_version()} | {n: _version(n) for n in _PACKAGES},
             "device": hardware(plan.device),
@@ -102,6 +109,12 @@ def summary(split: Split, cache: Cache) -> dict[str, Any]:
         "fingerprint": cache.fingerprint(ids, images, split.labels),
         "saved_fingerprint": cache.fingerprint(sorted(outputs.items())) if outputs else None,
     }
+
+
+def public_title(title: str, weights: object) -> str:
+    """Drop a checkpoint's name from a model's title, and cut a path in it to its last part."""
+    title = title.removesuffix(f" ({Path(str(weights)).name})")
+    return re.sub(r"(?<![^: ])(?:[/~.]|[A-Za-z]:\\).*[/\\]", "", title)
 
 
 def plain(value: object) -> Any:

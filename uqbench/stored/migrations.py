@@ -10,6 +10,7 @@ from uqbench.costs import COSTS
 from uqbench.errors import Skip
 from uqbench.job import Job
 from uqbench.stored.folders import inert
+from uqbench.stored.manifest import public_title
 
 
 def upgrade(folder: Path, manifest: dict[str, Any], jobs: Sequence[Job]) -> None:
@@ -53,9 +54,20 @@ def _from_format_1(folder: Path, manifest: dict[str, Any], jobs: Sequence[Job]) 
         "supplied": bool(ready or given.get("weights") or given.get("checkpoints")),
         "loss_kind": "binary" if losses.isin([0, 1]).all() else "unbounded",
         "public": False,
+        "public_model": public_title(manifest["model"], given.get("weights")),
         "outputs": max(2, len(manifest["classes"])),
         "inputs": None,
         "origin": {"folder": ".", "code": {}, "given": {}},
     }
     for described in scorers.values():
-        described |= {"members": None, "code": None}
+        described |= {
+            "members": None,
+            "code": None,
+            "outside_data": _pretrained(described["options"]),
+        }
+
+
+def _pretrained(options: object) -> bool:
+    if not isinstance(options, dict):
+        return False
+    return bool(options.get("pretrained")) or any(map(_pretrained, options.values()))

@@ -96,7 +96,7 @@ def base_network(run: Run, seed: int, plan: Plan) -> Network:
     manifest, weights = run.manifest, None
     if run.weights_file(seed).is_file():
         weights = stored_model(run.weights_file(seed), manifest)
-    elif not (manifest["supplied"] and plan.supplied):
+    elif "bundle" in manifest or not (manifest["supplied"] and plan.supplied):
         raise InputError(
             f"{run.folder} does not hold the weights of {manifest['model']}: a merge, a run on a "
             "bundle and a folder of format 1 do not. Use the folder of the run that trained it"

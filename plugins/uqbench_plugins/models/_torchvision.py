@@ -17,6 +17,10 @@ class TorchvisionModel(BuiltInModel):
     pretrained: bool = False
     """Start from torchvision's ImageNet weights."""
 
+    @property
+    def outside_data(self) -> bool:
+        return self.supplied or self.pretrained
+
     def usual_preprocessing(self, shape: Shape) -> dict[str, Any]:
         imagenet = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
         return {"size": shape.within(32, 224), "channels": 3, **imagenet}

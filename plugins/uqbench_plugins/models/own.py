@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from uqbench import InputError, Model, Shape, hookimpl, import_file
+from uqbench import InputError, Model, Network, Preprocessing, Shape, hookimpl, import_file
 
 from ._ready import ReadyModel, hub_classes, hub_preprocessing, timm_classes, timm_preprocessing
 
@@ -70,9 +70,13 @@ class OwnModule(ReadyModel):
         heads = [layer for layer in module.modules() if isinstance(layer, nn.Linear)][-1:]
         for head in heads if self.weights else ():
             # Every value is about to be replaced, so only the shape matters.
-            wider = nn.Linear(head.in_features, outputs, bias=head.bias is not None)
-            head.out_features, head.weight, head.bias = outputs, wider.weight, wider.bias
+            _resize(head, outputs)
         return module
+
+
+def _resize(head: nn.Linear, outputs: int) -> None:
+    new = nn.Linear(head.in_features, outputs, bias=head.bias is not None)
+    head.out_features, head.weight, head.bias = outputs, new.weight, new.bias
 
 
 def _copy(module: nn.Module) -> nn.Module:
@@ -146,9 +150,31 @@ class HuggingFace(OwnModule):
             )
         except (OSError, ValueError) as error:
             raise InputError(f"{self.title} cannot be loaded: {error}") from error
-        if loading["missing_keys"] and self.weights is None:
-            raise InputError(f"{self.title} has no weights for {min(loading['missing_keys'])}")
+        missing = [k for k in loading["missing_keys"] if self.supplied or "classifier" not in k]
+        if missing and self.weights is None:
+            raise InputError(f"{self.title} has no weights for {min(missing)}")
         return module
+
+    @property
+    def outside_data(self) -> bool:
+        return True
+
+    def encoder(
+        self, preprocessing: Preprocessing, weights: Mapping[str, Tensor] | None = None
+    ) -> Network:
+        return Model.encoder(self.with_options(train=True), preprocessing, weights)
+
+    def build(self, shape: Shape, outputs: int) -> nn.Module:
+        module = super().build(shape, outputs)
+        head = [layer for layer in module.modules() if isinstance(layer, nn.Linear)][-1]
+        if not self.supplied and head.out_features != outputs:
+            _resize(head, outputs)
+        return module
+
+    def usual_preprocessing(self, shape: Shape) -> dict[str, Any]:
+        # A backbone has no head, so its module is not loaded merely to ask for this.
+        described = self.size and self.mean and self.std
+        return super().usual_preprocessing(shape) if described else hub_preprocessing(self.source)
 
 
 @hookimpl

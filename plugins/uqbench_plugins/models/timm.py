@@ -35,6 +35,10 @@ class Timm(ReadyModel):
     def supplied(self) -> bool:
         return self.weights is not None or (self.pretrained and not self.train)
 
+    @property
+    def outside_data(self) -> bool:
+        return self.supplied or self.pretrained
+
     def usual_preprocessing(self, shape: Shape) -> dict[str, Any]:
         checkpoint = read_tensors(self.weights) if self.weights else {}
         arguments = checkpoint.get("args") if isinstance(checkpoint, dict) else None

@@ -1,0 +1,131 @@
+"""What scorers share that train classifiers of their own on the probe's class labels."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from uqbench import (
+    ArrayImages,
+    FitData,
+    FrozenFeatures,
+    Images,
+    ModelChoice,
+    Preprocessing,
+    Recipe,
+    Scorer,
+    Shape,
+    Skip,
+    StoredModel,
+    Supervised,
+)
+
+_EPOCHS = 15
+_FEWEST_STEPS = 300
+_HIDDEN = 512
+_SMOOTHING = 0.1
+_BATCH = 256
+
+
+def smoothed_loss(logits: Tensor, targets: Tensor) -> Tensor:
+    """Average the cross-entropy of N x (heads * classes) logits against N x heads labels."""
+    by_head = logits.reshape(targets.numel(), -1)
+    return nn.functional.cross_entropy(by_head, targets.flatten(), label_smoothing=_SMOOTHING)
+
+
+class Student(Scorer):
+    """Trains `model` from scratch, or a small head on the frozen features of a `backbone`."""
+
+    model: ModelChoice = ModelChoice(name="pool-cnn")
+    backbone: ModelChoice | None = None
+    """A pretrained network, such as `hf:facebook/dinov2-small`. It takes the place of `model`."""
+    training: Recipe = Recipe()
+    """What is left unset is 15 epochs at batch size 64 and lr 0.01, with small shifts."""
+
+    _encoder: FrozenFeatures | None = None
+
+    def _learn(
+        self, data: FitData, targets: Tensor, width: int, parts: Sequence[Tensor]
+    ) -> Callable[[int, Tensor], Tensor]:
+        """Train a network on each of `parts`. Return what gives one's logits for probe rows."""
+        if data.loss_kind != "binary" or targets.is_floating_point():
+            raise Skip("it needs one class label for each image")
+        images, device = data.images, data.trainer.device
+        self._width, self._networks = width, nn.ModuleList()
+        if self.backbone:
+            backbone = self.backbone.plugin()
+            encoder = backbone.encoder(backbone.preprocessing(images.shape))
+            self._encoder = data.trainer.frozen(encoder, self.training.precision)
+            features = torch.cat([self._encoder(batch.inputs).cpu() for batch in data])
+            images = ArrayImages(features[:, :, None, None])
+        for rows in parts:
+            network = self._new(images.shape)
+            recipe = self._recipe(images, len(rows))
+            objective = Supervised(network, smoothed_loss)
+            data.trainer.fit(objective, images.take(rows), targets.cpu()[rows], recipe)
+            self._networks.append(network)
+
+        @torch.no_grad()
+        def logits(number: int, rows: Tensor) -> Tensor:
+            batches = images.batches(rows, _BATCH, device)
+            return torch.cat([self._networks[number](batch) for batch in batches])
+
+        return logits
+
+    def _logits(self, inputs: Tensor) -> Tensor:
+        """Return the mean logits of the networks."""
+        inputs = self._encoder(inputs) if self._encoder else inputs
+        return torch.stack([network(inputs) for network in self._networks]).mean(0)
+
+    def _new(self, shape: Shape) -> nn.Module:
+        if self.backbone:
+            return _head(shape.channels, self._width)
+        model = self.model.plugin()
+        return model.network(model.preprocessing(shape), self._width)
+
+    def _recipe(self, images: Images, count: int) -> Recipe:
+        usual: dict[str, Any] = {"batch_size": 64, "lr": 0.01, "weight_decay": 0.1}
+        usual["shift"] = min(images.shape[1:]) // 16
+        if self.backbone:
+            usual |= {"batch_size": 256, "lr": 0.002}
+        given = self.training.model_dump(exclude_unset=True)
+        steps = max(1, count // int((usual | given)["batch_size"]))
+        return Recipe(**{"epochs": max(_EPOCHS, -(-_FEWEST_STEPS // steps))} | usual | given)
+
+    def state_dict(self) -> dict[str, Any]:
+        first: Any = self._encoder.network if self._encoder else self._networks[0]
+        state = {"width": self._width, "preprocessing": first.preprocess.settings.model_dump()}
+        state |= {"count": len(self._networks), **self._networks.state_dict(prefix="networks.")}
+        if self._encoder:
+            state |= {"precision": self._encoder.precision, **first.state_dict(prefix="encoder.")}
+        return state
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        def under(prefix: str) -> dict[str, Tensor]:
+            return {k.removeprefix(prefix): v for k, v in state.items() if k.startswith(prefix)}
+
+        self._width, self._networks = state["width"], nn.ModuleList()
+        preprocessing = Preprocessing(**state["preprocessing"])
+        device = next(iter(under("networks.").values())).device
+        for number in range(state["count"]):
+            if self.backbone:
+                weights = under(f"networks.{number}.")
+                self._networks.append(_head(len(weights["1.running_mean"]), self._width))
+                self._networks[-1].load_state_dict(weights)
+            else:
+                stored = StoredModel(
+                    under(f"networks.{number}.module."), preprocessing, self._width
+                )
+                self._networks.append(self.model.plugin().loaded(stored))
+        self._networks.to(device).eval()
+        if self.backbone:
+            encoder = self.backbone.plugin().encoder(preprocessing, under("encoder.module."))
+            self._encoder = FrozenFeatures(encoder.to(device).eval(), state["precision"])
+
+
+def _head(features: int, outputs: int) -> nn.Module:
+    return nn.Sequential(
+        *(nn.Flatten(), nn.BatchNorm1d(features, affine=False), nn.Dropout(0.2)),
+        *(nn.Linear(features, _HIDDEN), nn.GELU(), nn.Dropout(0.2), nn.Linear(_HIDDEN, outputs)),
+    )

@@ -1,0 +1,97 @@
+"""A classifier trained on the probe, whose opinion is fused with the base model's."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import torch
+from pydantic import Field
+from torch import Tensor
+from torch.nn.functional import one_hot, pad
+
+from uqbench import Batch, FitData, Scorer, Scores, Skip, hookimpl, log_odds, precise
+
+from ._logistic import minimise
+from ._student import Student
+
+_FLOOR = -30.0
+_PRIOR = (1.0, 0.0, 0.0)
+"""The weights that few samples are pulled to: the base model alone."""
+
+
+class SecondOpinion(Student):
+    """The probability of the predicted class under softmax(a log p_base + b z + c [predicted]).
+
+    z is the mean of the logits of `folds` classifiers, each trained on all of the probe but one
+    fold. The weights are fitted on those held-out folds. p_base is as much as the base model
+    tells: its probabilities, its confidence, or only its label.
+    """
+
+    name = "second-opinion"
+    needs = frozenset({"inputs", "predictions"})
+    wants = frozenset({"log_probs", "log_odds"})
+    fit_needs = frozenset({"labels"})
+
+    folds: Annotated[int, Field(ge=2, le=20)] = 3
+
+    def fit(self, data: FitData) -> None:
+        labels, folds = data.gather("labels").cpu(), data.folds(self.folds)
+        widths = [batch.log_probs.shape[1] for batch in data if "log_probs" in batch][:1]
+        width = max(2, *widths, int(labels.max()) + 1, int(data.gather("predictions").max()) + 1)
+        if len(labels.unique()) == 1:
+            raise Skip("the probe split has only one class")
+        others = [torch.cat(folds[:n] + folds[n + 1 :]) for n in range(len(folds))]
+        logits = self._learn(data, labels[:, None], width, others)
+        held_out = torch.cat([logits(n, rows).cpu() for n, rows in enumerate(folds)])
+        held_out = held_out[torch.cat(folds).argsort()]
+
+        said = torch.cat([self._said(batch).cpu() for batch in data])
+        predictions = data.gather("predictions").cpu()
+
+        def loss(weights: Tensor) -> Tensor:
+            fused = _fused(weights, said, held_out, predictions)
+            pull = (weights - weights.new_tensor(_PRIOR)).square().sum() / 2
+            return (torch.nn.functional.cross_entropy(fused, labels, reduction="sum") + pull) / len(
+                labels
+            )
+
+        self._weights = minimise(loss, _PRIOR)
+        odds = log_odds(_fused(self._weights, said, held_out, predictions), predictions)
+        data.keep_held_out(Scores(odds, odds.sigmoid()))
+        accuracy = (held_out.argmax(1) == labels).double().mean()
+        data.notes.append(f"its own accuracy on held-out probe folds is {accuracy:.1%}")
+
+    def score(self, batch: Batch) -> Scores:
+        # A black box may name a class that the probe never showed.
+        beyond = batch.predictions.cpu() >= self._width
+        predictions = batch.predictions.cpu().masked_fill(beyond, 0)
+        opinion, said = self._logits(batch.inputs).cpu(), self._said(batch).cpu()
+        odds = log_odds(_fused(self._weights, said, opinion, predictions), predictions)
+        odds = odds.masked_fill(beyond, _FLOOR)
+        return Scores(odds, odds.sigmoid())
+
+    def _said(self, batch: Batch) -> Tensor:
+        """Return the base model's evidence for each class, relative to its likeliest."""
+        if "log_probs" in batch:
+            known = batch.log_probs[:, : self._width].clamp(min=_FLOOR)
+            return pad(known, (0, self._width - known.shape[1]), value=_FLOOR)
+        chosen = one_hot(batch.predictions.clamp(max=self._width - 1), self._width).float()
+        if "log_odds" in batch:
+            return chosen * batch.log_odds.clamp(_FLOOR, -_FLOOR).to(chosen)[:, None]
+        return chosen
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"weights": self._weights.tolist()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._weights = torch.tensor(state["weights"], dtype=torch.float64)
+
+
+def _fused(weights: Tensor, said: Tensor, opinion: Tensor, predictions: Tensor) -> Tensor:
+    fused = weights[0] * precise(said) + weights[1] * precise(opinion)
+    return fused.scatter_add(1, predictions[:, None], weights[2].expand(len(fused), 1))
+
+
+@hookimpl
+def uqbench_scorers() -> list[type[Scorer]]:
+    return [SecondOpinion]

@@ -1,0 +1,124 @@
+"""A combiner of other scorers."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits, pad
+
+from uqbench import Batch, FitData, Outcomes, Scorer, Scores, Skip, hookimpl
+
+from ._logistic import minimise
+
+_FOLDS = 5
+_RESAMPLES = 200
+_MOST_UNITS = 500
+_SURE = 0.9
+_TAME = 3
+
+
+class Stack(Scorer):
+    """A logistic regression of being right on its members' out-of-fold probe scores.
+
+    It is cross-validated on the probe. Unless it then beats the first member in 90% of the
+    resamples, it keeps that member's ranking and only calibrates it. A member that is skipped is
+    left out. Wolpert, "Stacked Generalization", 1992.
+    """
+
+    name = "stack"
+    citation = "Wolpert 1992"
+    fit_needs = frozenset({"members", "loss"})
+    needs_all_members = False
+
+    of: Annotated[list[str], Field(min_length=1)] = ["sr", "second-opinion", "margin", "knn"]  # noqa: RUF012
+    """The members. The first is the fallback."""
+
+    @property
+    def members(self) -> tuple[str, ...]:  # type: ignore[override]
+        return tuple(dict.fromkeys(self.of))
+
+    def fit(self, data: FitData) -> None:
+        if data.loss_kind != "binary":
+            raise Skip("a probability of being right needs a binary loss")
+        right = 1 - data.gather("loss").cpu().double()
+        if right.min() == right.max():
+            raise Skip(f"every probe prediction is {'right' if right[0] else 'wrong'}")
+        self._used = list(next(iter(data)).members)
+        scores = torch.cat([self._scores(batch) for batch in data])
+        finite = scores.where(scores.isfinite(), torch.nan)
+        self._centre = finite.nanmedian(0).values.nan_to_num()
+        spread = (finite - self._centre).abs().nanmean(0).nan_to_num()
+        self._spread = spread.where(spread > 0, 1)
+        terms, folds = self._terms(scores), data.folds(_FOLDS)
+
+        held_out = torch.empty_like(right)
+        for number, rows in enumerate(folds):
+            others = torch.cat(folds[:number] + folds[number + 1 :])
+            held_out[rows] = terms[rows] @ _regress(terms[others], right[others])
+        wins = _share_of_wins(held_out, scores[:, 0], 1 - right, data)
+        self._combines = len(self._used) > 1 and wins >= _SURE
+        if self._combines:
+            data.notes.append(f"combines {', '.join(self._used)}")
+        else:
+            data.notes.append(
+                f"fell back to {self._used[0]}, which it did not clearly beat on probe"
+            )
+            terms[:, 2:] = 0
+        self._weights = _regress(terms, right)
+
+    def score(self, batch: Batch) -> Scores:
+        scores = self._scores(batch)
+        odds = self._terms(scores) @ self._weights
+        return Scores(odds if self._combines else scores[:, 0], odds.sigmoid())
+
+    def _scores(self, batch: Batch) -> Tensor:
+        return torch.stack([batch.members[label].score.cpu() for label in self._used], 1)
+
+    def _terms(self, scores: Tensor) -> Tensor:
+        """Return 1 and each standardised score, with long tails and infinities tamed."""
+        standard = ((scores - self._centre) / self._spread).clamp(-1e6, 1e6)
+        return pad(_TAME * (standard / _TAME).asinh(), (1, 0), value=1)
+
+    def state_dict(self) -> dict[str, Any]:
+        fitted = {"centre": self._centre, "spread": self._spread, "weights": self._weights}
+        return {"used": self._used, "combines": self._combines, **fitted}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._used, self._combines = state["used"], state["combines"]
+        self._centre, self._spread, self._weights = (
+            state[name].cpu() for name in ("centre", "spread", "weights")
+        )
+
+
+def _regress(terms: Tensor, right: Tensor) -> Tensor:
+    """Fit a logistic regression, with a weak normal prior on all but the intercept."""
+
+    def loss(weights: Tensor) -> Tensor:
+        misfit = binary_cross_entropy_with_logits(terms @ weights, right, reduction="sum")
+        return (misfit + weights[1:].square().sum() / 2) / len(right)
+
+    return minimise(loss, [0.0] * terms.shape[1])
+
+
+def _share_of_wins(ours: Tensor, theirs: Tensor, loss: Tensor, data: FitData) -> float:
+    """Return the share of resamples in which our AURC is the lower."""
+    rng = np.random.default_rng(data.seed)
+    # Folds keep groups whole, so many small ones serve as the units of a resample.
+    folds, units = data.folds(min(len(data), _MOST_UNITS)), np.empty(len(data), int)
+    for number, rows in enumerate(folds):
+        units[rows.numpy()] = number
+    pair = [Outcomes(score=score.numpy(), loss=loss.numpy()) for score in (ours, theirs)]
+    wins = []
+    for _ in range(_RESAMPLES // 20):
+        drawn = rng.multinomial(len(folds), np.full(len(folds), 1 / len(folds)), 20)
+        counts = drawn.astype(np.int32)[:, units]
+        wins.append(pair[0].curves(counts).area < pair[1].curves(counts).area)
+    return float(np.mean(wins))
+
+
+@hookimpl
+def uqbench_scorers() -> list[type[Scorer]]:
+    return [Stack]
