@@ -1,3 +1,4 @@
+from .api import dry_run as dry_run
 from .api import evaluate as evaluate
 from .api import freeze as freeze
 from .api import leaderboard as leaderboard

@@ -1,19 +1,25 @@
 """The Python twins of the commands."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from uqbench.board.merging import merge_folders
 from uqbench.config import Config, load_config, presets
-from uqbench.data import ROLE_NAMES
+from uqbench.data import ROLE_NAMES, Dataset
 from uqbench.errors import InputError
-from uqbench.loading import Setup, load_dataset, load_predictions
+from uqbench.loading import load_dataset, load_predictions
 from uqbench.matching import ID_NAMES
-from uqbench.pipeline import run_pipeline
-from uqbench.plan import Plan, make_plan
+from uqbench.plan import make_plan
 from uqbench.progress import showing_progress
-from uqbench.result import REPORTED, WRITTEN, Result
+from uqbench.result import OF_SEVERAL, REPORTED, WRITTEN, Result
+from uqbench.running.jobs import Work
+from uqbench.running.matrix import expand
+from uqbench.running.pipeline import run_pipeline
+from uqbench.running.preview import preview
 from uqbench.settings import suggest
 from uqbench.stored.bundles import load_bundle, plan_bundle
 from uqbench.stored.folders import check_out
@@ -23,7 +29,7 @@ from uqbench.stored.runs import one_run
 from uqbench.table import plain_name
 
 DEFAULT_PRESET = "digits"
-_ONLY_FOR_RUN = ("dataset", "model", "training", "splits", "split_seed")
+_ONLY_FOR_RUN = ("dataset", "datasets", "model", "models", "training", "splits", "split_seed")
 
 
 def run(
@@ -43,18 +49,22 @@ def run(
     keyword, such as `dataset`, `model`, `predictions`, `scorers` or `seeds`. `overrides` are
     tables of further settings, applied in order after the keywords.
     """
-    if config is None and not any(map(_names_a_dataset, (settings, *overrides))):
-        config = DEFAULT_PRESET
-    if settings.get("predictions") is not None and (weights or settings.get("model") is not None):
-        raise InputError("give either a model or its predictions, not both")
-    shortcuts = _task_options(class_map=class_map, soft_labels=soft_labels)
-    shortcuts["model"] = weights and {"weights": weights}
-    how = {"overwrite": overwrite, "progress": progress}
-    if config and config not in presets() and (bundle := Path(config).expanduser()).is_dir():
-        plan = plan_bundle(bundle, settings, shortcuts, *overrides)
-        return _carry_out(plan, lambda: load_bundle(bundle, plan), out, **how)
-    plan = make_plan(load_config(config, settings, shortcuts, *overrides))
-    return _carry_out(plan, lambda: load_dataset(plan), out, **how)
+    works = _works(config, settings, _shortcuts(weights, class_map, soft_labels), *overrides)
+    return _carry_out(works, out, overwrite=overwrite, progress=progress)
+
+
+def dry_run(
+    config: str | Path | None = None,
+    *overrides: Mapping[str, Any],
+    weights: str | Path | None = None,
+    class_map: object = None,
+    soft_labels: object = None,
+    **settings: Any,
+) -> pd.DataFrame:
+    """List the jobs that `run` would carry out, and what the cache has of each."""
+    return preview(
+        _works(config, settings, _shortcuts(weights, class_map, soft_labels), *overrides)
+    )
 
 
 def evaluate(
@@ -90,7 +100,7 @@ def evaluate(
             None,
             {"scorers": [], "predictions": test},
             settings,
-            _task_options(soft_labels=soft_labels),
+            _shortcuts(None, None, soft_labels),
             *overrides,
         )
     )
@@ -101,8 +111,8 @@ def evaluate(
                 f"{key} is neither a known column nor a setting. {suggest(key, keys | usable)}"
             )
     given = {"probe": probe, "calibration": calibration, "test": test}
-    how = {"overwrite": overwrite, "progress": progress}
-    return _carry_out(plan, lambda: load_predictions(plan, given), out, **how)
+    work = Work(plan, partial(load_predictions, given=given))
+    return _carry_out([work], out, overwrite=overwrite, progress=progress)
 
 
 def leaderboard(
@@ -162,33 +172,61 @@ def freeze(
     return out
 
 
+def _works(
+    source: str | Path | None,
+    settings: Mapping[str, Any],
+    shortcuts: Mapping[str, Any],
+    *overrides: Mapping[str, Any],
+) -> list[Work]:
+    """Plan each dataset and model, so that a mistake in any shows before the first job."""
+    tables = (settings, shortcuts, *overrides)
+    if source is None and not any(map(_names_a_dataset, tables)):
+        source = DEFAULT_PRESET
+    has_model = shortcuts["model"] or settings.get("models") or settings.get("model") is not None
+    if settings.get("predictions") is not None and has_model:
+        raise InputError("give either a model or its predictions, not both")
+    if source and source not in presets() and (bundle := Path(source).expanduser()).is_dir():
+        return [Work(plan_bundle(bundle, *tables), partial(load_bundle, bundle))]
+    first, *others = expand(source, *tables)
+    plans = [make_plan(first)]
+    plans += [
+        make_plan(
+            one,
+            plans[0].registry if (one.plugins, one.block) == (first.plugins, first.block) else None,
+        )
+        for one in others
+    ]
+    for plan in plans if others else ():
+        plan.registry.create(Dataset, plan.config.dataset)
+    return [Work(plan, load_dataset) for plan in plans]
+
+
 def _names_a_dataset(settings: Mapping[str, Any]) -> bool:
     dataset = settings.get("dataset")
     return (
         bool({"name", *ROLE_NAMES} & dataset.keys())
         if isinstance(dataset, Mapping)
-        else dataset is not None
+        else dataset is not None or bool(settings.get("datasets"))
     )
 
 
-def _task_options(**options: object) -> dict[str, Any]:
-    return {"task": {key: value for key, value in options.items() if value is not None} or None}
+def _shortcuts(weights: object, class_map: object, soft_labels: object) -> dict[str, Any]:
+    task = {"class_map": class_map, "soft_labels": soft_labels}
+    task = {key: value for key, value in task.items() if value is not None}
+    return {"task": task or None, "model": weights and {"weights": weights}}
 
 
 def _carry_out(
-    plan: Plan,
-    load: Callable[[], Setup],
-    out: str | Path | None,
-    *,
-    overwrite: bool,
-    progress: bool,
+    works: Sequence[Work], out: str | Path | None, *, overwrite: bool, progress: bool
 ) -> Result:
+    plan = works[0].plan
     if out is not None:
         names = [*WRITTEN, *(f"{metric.family}.csv" for metric in plan.metrics if metric.family)]
         names += REPORTED if plan.config.report else ()
+        names += OF_SEVERAL if len(works) > 1 else ()
         check_out(Path(out).expanduser(), "results", names, overwrite=overwrite)
     with showing_progress(enabled=progress):
-        result = run_pipeline(plan, load())
+        result = run_pipeline(works)
     if out is not None:
         result.save(out, overwrite=overwrite)
     return result

@@ -2,7 +2,7 @@
 
 import typer
 
-from uqbench.commands import benchmarks, gates, plugins
+from uqbench.commands import benchmarks, caches, gates, plugins
 
 app = typer.Typer(
     help="When should a vision model be trusted, and which method tells you best?",
@@ -13,6 +13,7 @@ app = typer.Typer(
 )
 for command in (benchmarks.run, benchmarks.evaluate, benchmarks.leaderboard, benchmarks.freeze):
     app.command()(command)
+app.command()(caches.cache)
 app.command("list")(plugins.list_plugins)
 
 for name, text, members in (

@@ -1,16 +1,15 @@
 """The settings of a run: defaults, then a preset or TOML file, then flags."""
 
-import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import platformdirs
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt
 
 from uqbench.data import ROLE_NAMES
 from uqbench.errors import InputError, explain
+from uqbench.places import cache_folder, data_folder
 from uqbench.recipe import Recipe
 from uqbench.settings import Choice, Settings, suggest, validate
 from uqbench.splits import Shares
@@ -31,8 +30,8 @@ def _none_or_enough(resamples: int) -> int:
     return resamples
 
 
-def _folder(variable: str, usual: Path) -> Any:
-    return Field(default_factory=lambda: Path(os.environ.get(variable) or usual).expanduser())
+def _table_or_switch(value: object) -> object:
+    return {True: {}, False: None}[value] if isinstance(value, bool) else value
 
 
 class Names(Settings):
@@ -47,6 +46,8 @@ class Config(Settings):
 
     dataset: Choice | None = None
     model: Choice
+    datasets: list[Any] = []
+    models: list[Any] = []
     predictions: Any = None
     task: Choice
     training: Recipe = Recipe()
@@ -76,11 +77,14 @@ class Config(Settings):
     baseline: str
 
     device: Annotated[str, BeforeValidator(str)] = "auto"
+    threads: Annotated[int, Field(gt=0, le=1024)] | None = None
+    workers: Annotated[int, Field(gt=0, le=1024)] | Literal["gpus"] | None = None
+    slurm: Annotated[dict[str, Any] | None, BeforeValidator(_table_or_switch)] = None
     precision: Literal["float32", "bfloat16", "float16"] = "float32"
     batch_size: PositiveInt | None = None
-    data_root: UserPath = _folder("UQBENCH_DATA", platformdirs.user_data_path("uqbench"))
+    data_root: UserPath = Field(default_factory=data_folder)
     cache: bool = True
-    cache_dir: UserPath = _folder("UQBENCH_CACHE", platformdirs.user_cache_path("uqbench"))
+    cache_dir: UserPath = Field(default_factory=cache_folder)
     plugins: Annotated[list[UserPath], _ONE_OR_MORE] = []
     block: Annotated[list[str], _ONE_OR_MORE] = []
 
@@ -112,6 +116,10 @@ def merge(base: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, Any
         new = table.get("name", old)
         if old is not None and not (new is old or (isinstance(new, str) and new == old)):
             del base[key]
+        if "name" in table:
+            base.pop(f"{key}s", None)
+    if override.get("slurm") is True and isinstance(base.get("slurm"), Mapping):
+        del override["slurm"]
     if "scorers" in override:
         base.pop("add_scorers", None)
     return _deep_merge(base, override)

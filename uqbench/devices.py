@@ -14,13 +14,18 @@ def find_device(name: str) -> torch.device:
     """Resolve `auto`, `cpu`, `cuda`, `cuda:N` or `mps`. An absent device is an error."""
     if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", name):
         raise InputError(f"unknown device {name!r}; use auto, cpu, cuda, cuda:N or mps")
-    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    present = [f"cuda:{index}" for index in range(gpus)]
+    present = gpus()
     present += ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
     wanted = {"auto": present[0], "cuda": "cuda:0"}.get(name, name)
     if wanted not in present:
         raise InputError(f"device {name} is not available; this machine has {', '.join(present)}")
     return torch.device(wanted)
+
+
+def gpus() -> list[str]:
+    """Name this machine's CUDA devices."""
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    return [f"cuda:{index}" for index in range(count)]
 
 
 def hardware(device: torch.device) -> dict[str, Any]:

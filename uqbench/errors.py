@@ -9,6 +9,10 @@ class DataError(InputError):
     """A sample cannot be read, or the base model fails on it. No scorer is to blame."""
 
 
+class JobError(Exception):
+    """What went wrong in another process, in words."""
+
+
 class Skip(Exception):  # noqa: N818
     """A scorer or metric does not apply here. Its values stay empty, with this reason."""
 
@@ -16,4 +20,8 @@ class Skip(Exception):  # noqa: N818
 def explain(error: BaseException) -> str:
     """Say what happened in one line, naming the type of an unexpected exception."""
     text = " ".join(str(error).split())
-    return text if isinstance(error, InputError | Skip) else f"{type(error).__name__}: {text}"
+    return (
+        text
+        if isinstance(error, InputError | JobError | Skip)
+        else f"{type(error).__name__}: {text}"
+    )

@@ -58,6 +58,13 @@ class Fields:
                 self._ready[name] = value.to(self._device)
         return self._ready[name]
 
+    def take(self, rows: slice) -> "Fields":
+        """Select some samples."""
+        if rows == slice(0, len(self)):
+            return self
+        values = {k: v[rows] if isinstance(v, Tensor) else v for k, v in self._given.items()}
+        return Fields(values, self._rules, self._device)
+
     def require(self, names: Iterable[str]) -> None:
         """Raise the reason why one of these fields cannot be had, if there is one."""
         for name in sorted(names):

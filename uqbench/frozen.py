@@ -35,7 +35,7 @@ class FrozenFeatures:
         pixels = 1 << 18 if inputs.device.type == "cpu" else 1 << 23
         parts = inputs.split(max(1, pixels // (shape.height * shape.width)))
         features = torch.cat([self._features(part) for part in parts])
-        self.cache.store(key, {"features": features, SECONDS: self.clock.now() - start})
+        self.cache.store(key, {"features": features, SECONDS: self.clock.now() - start}, "features")
         return features
 
     def _features(self, inputs: Tensor) -> Tensor:

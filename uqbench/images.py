@@ -1,6 +1,9 @@
 """Collections of images that are read in batches."""
 
 import hashlib
+import shutil
+import tempfile
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from functools import cached_property
@@ -11,6 +14,7 @@ from torch import Tensor
 from uqbench.preprocessing import Preprocessing, Shape
 
 RESIDENT_BYTES = 2 << 30
+_IN_MEMORY_BYTES = 32 << 20
 OVERSHOOT = 0.25
 
 
@@ -68,15 +72,53 @@ class Images(ABC):
         return low >= -OVERSHOOT and high <= 1 + OVERSHOOT
 
     def resident(self, device: torch.device) -> "Images":
-        """Keep the images on `device` if they are small, for a loop that reads them often."""
+        """Decode the images once, for a loop that reads them often.
+
+        They stay on a GPU if they fit. Else all but a few go to a temporary file, not to memory.
+        """
         first = next(self.read(torch.arange(1), 1))
-        if first.nbytes * len(self) > RESIDENT_BYTES:
-            return self
+        size = first.nbytes * len(self)
+        batches = self.read(torch.arange(len(self)), 64)
+        if size > (_IN_MEMORY_BYTES if device.type == "cpu" else RESIDENT_BYTES):
+            roomy = shutil.disk_usage(tempfile.gettempdir()).free > 4 * size
+            return _Spilled(self, first, batches) if roomy else self
         pixels = first.new_empty((len(self), *first.shape[1:]), device=device)
-        batches = self.read(torch.arange(len(self)), 256)
-        for target, batch in zip(pixels.split(256), batches, strict=True):
+        for target, batch in zip(pixels.split(64), batches, strict=True):
             target.copy_(batch)
         return ArrayImages(pixels)
+
+
+class _Spilled(Images):
+    """Decoded images in a file that has no name, and so is gone however the process ends."""
+
+    def __init__(self, source: Images, first: Tensor, batches: Iterator[Tensor]) -> None:
+        self._source, self._first = source, first
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        for batch in batches:
+            self._file.write(batch.contiguous().numpy().data)
+
+    @property
+    def shape(self) -> Shape:
+        return self._source.shape
+
+    @property
+    def digests(self) -> list[bytes]:
+        return self._source.digests
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+    def take(self, rows: Tensor) -> Images:
+        return self._source.take(rows)
+
+    def read(self, rows: Tensor, batch_size: int) -> Iterator[Tensor]:
+        for chosen in rows.split(batch_size):
+            batch = self._first.new_empty((len(chosen), *self._first.shape[1:]))
+            for row, image in zip(chosen.tolist(), batch.numpy(), strict=True):
+                self._file.seek(row * image.nbytes)
+                self._file.readinto(image.data)
+            yield batch
 
 
 class ArrayImages(Images):
@@ -95,6 +137,10 @@ class ArrayImages(Images):
 
     def __len__(self) -> int:
         return len(self.pixels)
+
+    def resident(self, device: torch.device) -> Images:
+        fits = device.type != "cpu" and self.pixels.nbytes <= RESIDENT_BYTES
+        return ArrayImages(self.pixels.to(device)) if fits else self
 
     def take(self, rows: Tensor) -> "ArrayImages":
         return ArrayImages(self.pixels[rows])

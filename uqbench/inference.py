@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from uqbench.devices import computing_in
 from uqbench.errors import DataError, Skip, explain
+from uqbench.halving import Halving
 from uqbench.images import Images
 from uqbench.network import Network, Tap
 from uqbench.sampler import Sampler
@@ -45,13 +46,22 @@ class Inference:
         self.precision = precision
         self.fit_images = fit_images
         self._seed = seed
+        self._halving = Halving("The model")
         self._prepared: set[str] = set()
         self._stages: list[nn.Module] = []
         self._random: dict[tuple[str, int], bool] = {}
 
-    @torch.no_grad()
     def __call__(self, inputs: Tensor, parts: Collection[str], *stage: object) -> dict[str, Part]:
         """Compute `parts`, and always the output. `stage` seeds the samples."""
+
+        def piece(rows: slice) -> dict[str, Part]:
+            return self._pass(inputs[rows], parts, *stage, *([rows.start] if rows.start else []))
+
+        pieces = self._halving(len(inputs), piece)
+        return {part: _joined([one[part] for one in pieces]) for part in pieces[0]}
+
+    @torch.no_grad()
+    def _pass(self, inputs: Tensor, parts: Collection[str], *stage: object) -> dict[str, Part]:
         sampled = [part for part in parts if part in self.samplers]
         self._prepare(sampled)
         prepared = self.network.prepare(inputs)
@@ -74,6 +84,8 @@ class Inference:
                 try:
                     with seeded(self.device, *stage, part):
                         found[part] = self._sample(part, tails)
+                except torch.OutOfMemoryError:
+                    raise
                 except Exception as error:  # Only the scorers that need these samples suffer.
                     found[part] = error
         return found
@@ -158,6 +170,16 @@ class Inference:
             if self.network.feature_layer is not None or layer.out_features == output[0].numel():
                 return {FEATURES: tap.features.float(), "layer": tap.layer}
         return Skip("the model does not end in a linear layer; name one in model.feature_layer")
+
+
+def _joined(pieces: list[Part]) -> Part:
+    whole = [piece for piece in pieces if isinstance(piece, dict)]
+    if len(pieces) == 1 or len(whole) < len(pieces):
+        return next((piece for piece in pieces if isinstance(piece, Exception)), pieces[0])
+    return {
+        name: torch.cat([piece[name] for piece in whole]) if isinstance(value, Tensor) else value
+        for name, value in whole[0].items()
+    }
 
 
 def _copied(hidden: Any) -> Any:

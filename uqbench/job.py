@@ -40,7 +40,9 @@ class Job:
     thumbnails: dict[int, bytes] = field(default_factory=dict)
 
 
-def fit_network(plan: Plan, setup: Setup, seed: int, cache: Cache) -> Network:
+def fit_network(
+    plan: Plan, setup: Setup, seed: int, cache: Cache, kind: type[Trainer] = Trainer
+) -> Network:
     """Fit, load or restore the base model of one seed."""
     assert plan.model
     assert setup.preprocessing
@@ -48,20 +50,22 @@ def fit_network(plan: Plan, setup: Setup, seed: int, cache: Cache) -> Network:
         return plan.model.restore(setup.weights[seed], plan.task)
     data = setup.data
     train = replace(data, splits={k: v for k, v in data.splits.items() if k == "train"})
-    trainer = Trainer(plan.device, cache, f"base model, seed {seed}")
+    trainer = kind(plan.device, cache, f"base model, seed {seed}")
     with seeded(plan.device, "supplied" if plan.model.supplied else seed, "base model"):
         return plan.model.fit(
             Training(train, plan.task, plan.config.training, setup.preprocessing, trainer)
         )
 
 
-def make_source(plan: Plan, setup: Setup, seed: int, cache: Cache) -> Source:
+def make_source(
+    plan: Plan, setup: Setup, seed: int, cache: Cache, kind: type[Trainer] = Trainer
+) -> Source:
     """Make the base model, if there is one, ready to run."""
     config, device, data = plan.config, plan.device, setup.data
     size = batch_size(plan, data.splits["test"], setup.preprocessing)
     inference = fingerprint = None
     if plan.model is not None:
-        network = fit_network(plan, setup, seed, cache)
+        network = fit_network(plan, setup, seed, cache, kind)
         seen = data.splits.get("train") or data.splits.get("probe")
         inference = Inference(
             network,

@@ -57,6 +57,11 @@ class Outputs:
             # The labels are no part of the key, so they may have changed.
             source.task.check({k: v[: source.batch_size] for k, v in output.items()}, source.data)
 
+    @property
+    def complete(self) -> bool:
+        """Whether all that is wanted is there without running the model."""
+        return self._wanted <= self._kept.keys()
+
     def batches(self, needs: Collection[str], rows: Tensor | None = None) -> Iterator[Fields]:
         """Yield the fields of `rows`, by default all. `needs` must be among those wanted."""
         batches = self._batches(needs, rows)

@@ -13,6 +13,7 @@ from uqbench.data import Split
 from uqbench.errors import DataError, Skip
 from uqbench.feed import Feed
 from uqbench.fields import Batch, Fields
+from uqbench.halving import Halving
 from uqbench.images import Images
 from uqbench.lineup import Entry
 from uqbench.model import Model
@@ -41,6 +42,7 @@ class Panel:
         self.fit_seconds = dict.fromkeys(self.notes, 0.0)
         self.score_seconds: dict[str, float] = defaultdict(float)
         self._find_model = find_model
+        self._halving = {label: Halving(label) for label in self.notes}
         self._held_out: dict[str, Scores] = {}
 
     def fit(self) -> None:
@@ -157,9 +159,14 @@ class Panel:
         members: Mapping[str, Scores],
         *stage: object,
     ) -> Scores:
-        batch = self.feed.batch(entry, scorer.needs, fields, members)
-        with torch.no_grad(), seeded(self.source.device, self.source.seed, scorer.name, *stage):
-            return checked(scorer.score(batch), len(batch))
+        def piece(rows: slice) -> Scores:
+            own = {label: scores.take(rows) for label, scores in members.items()}
+            batch = self.feed.batch(entry, scorer.needs, fields.take(rows), own)
+            stream = (self.source.seed, scorer.name, *stage, *([rows.start] if rows.start else []))
+            with torch.no_grad(), seeded(self.source.device, *stream):
+                return checked(scorer.score(batch), len(batch))
+
+        return joined(self._halving[entry.label](len(fields), piece))
 
     def _batches(
         self, role: str, needs: Collection[str], members: Sequence[Entry], rows: Tensor | None

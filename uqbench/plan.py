@@ -45,7 +45,8 @@ class Plan:
 
 def make_plan(config: Config, registry: Registry | None = None) -> Plan:
     """Look up and configure every plugin but the dataset."""
-    device = find_device(config.device)
+    # A job of Slurm's looks its device up on its own node.
+    device = find_device("cpu" if config.slurm is not None else config.device)
     registry = registry or Registry(config.plugins, config.block)
     task = registry.create(Task, config.task)
     model = registry.create(Model, config.model) if config.predictions is None else None

@@ -25,3 +25,5 @@ class Recipe(Settings):
     """Move each image by up to this many pixels each way."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """`auto` is bfloat16 where the hardware has it."""
+    compile: bool = False
+    """Use `torch.compile`, with CUDA graphs on a GPU."""

@@ -16,6 +16,7 @@ from uqbench.stored.folders import file_name, write_csv, write_manifest, writing
 from uqbench.stored.runs import RUNS, Run
 
 WRITTEN = ("results.csv", "leaderboard.csv", "leaderboard.md", "leaderboard.tex", "samples")
+OF_SEVERAL = ("systems.csv", "overall.csv", RUNS)
 REPORTED = ("report.html", "figures")
 
 

@@ -21,7 +21,7 @@ class Scores(NamedTuple):
         probability = self.probability
         return Scores(function(self.score), None if probability is None else function(probability))
 
-    def take(self, rows: Tensor) -> "Scores":
+    def take(self, rows: Tensor | slice) -> "Scores":
         """Select samples by position."""
         return self.map(lambda values: values[rows])
 

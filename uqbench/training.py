@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from uqbench.cache import Cache
+from uqbench.checkpoints import Checkpoints
 from uqbench.costs import SECONDS, Clock
 from uqbench.devices import computing_in, hardware, has_fast_bfloat16
 from uqbench.errors import InputError, explain
@@ -65,25 +66,35 @@ class Trainer:
 
         key = key_now()
         objective.to(self.device)
-        if (entry := self.cache.load(key)) is not None:
-            self.clock.correction += entry.pop(SECONDS)
-            objective.load_state_dict(entry)
-            return
-        untrained, start = copy.deepcopy(objective.state_dict()), self.clock.now()
-        try:
-            self.train(objective, images, targets, recipe, seed)
-        except (RuntimeError, ValueError) as error:
-            if isinstance(error, InputError):
-                raise
-            raise InputError(f"training the {self.title} failed: {explain(error)}") from error
-        if not all(weight.isfinite().all() for weight in objective.parameters()):
-            raise InputError(f"training the {self.title} diverged; lower its lr")
-        trained, seconds = copy.deepcopy(objective.state_dict()), self.clock.now() - start
-        # The weights restore the result only if training changed nothing else.
-        objective.load_state_dict(untrained)
-        if key_now() == key:
-            self.cache.store(key, {**trained, SECONDS: seconds})
-        objective.load_state_dict(trained)
+        with self.cache.claimed(key):
+            if (entry := self.cache.load(key)) is not None:
+                self.clock.correction += entry.pop(SECONDS)
+                objective.load_state_dict(entry)
+                return
+            untrained = copy.deepcopy(objective.state_dict()) if key else {}
+
+            def restorable() -> bool:
+                """Tell whether training has changed nothing but the weights."""
+                weights, training = copy.deepcopy(objective.state_dict()), objective.training
+                objective.load_state_dict(untrained)
+                same = key_now() == key
+                objective.train(training).load_state_dict(weights)
+                return same
+
+            start = self.clock.now()
+            checkpoints = Checkpoints(self.cache, key, self.clock, restorable)
+            try:
+                self.train(objective, images, targets, recipe, seed, checkpoints)
+            except (RuntimeError, ValueError) as error:
+                if isinstance(error, InputError):
+                    raise
+                raise InputError(f"training the {self.title} failed: {explain(error)}") from error
+            if not all(weight.isfinite().all() for weight in objective.eval().parameters()):
+                raise InputError(f"training the {self.title} diverged; lower its lr")
+            seconds = self.clock.now() - start
+            if key and restorable():
+                self.cache.store(key, {**objective.state_dict(), SECONDS: seconds}, "weights")
+            checkpoints.discard()
 
     def frozen(self, network: Network, precision: str = "auto") -> FrozenFeatures:
         """Move a pretrained network to the device, to give features that the cache keeps."""
@@ -96,9 +107,15 @@ class Trainer:
         return usual if wanted == "auto" else wanted
 
     def train(
-        self, objective: Objective, images: Images, targets: Tensor, recipe: Recipe, seed: int
+        self,
+        objective: Objective,
+        images: Images,
+        targets: Tensor,
+        recipe: Recipe,
+        seed: int,
+        checkpoints: Checkpoints | None = None,
     ) -> None:
-        """Run the loop itself, with no cache. Nothing in it waits for the device."""
+        """Run the loop itself. No step of it waits for the device."""
         device = self.device
         images, targets = images.resident(device), targets.to(device)
         # Whole batches only: a last batch of one sample would crash batch normalisation.
@@ -106,12 +123,16 @@ class Trainer:
         steps = len(images) // size
         epochs = recipe.epochs or max(_DEFAULT_EPOCHS, math.ceil(_DEFAULT_STEPS / steps))
         optimizer = _optimizer(objective, recipe, device)
+        checkpoints = checkpoints or Checkpoints()
+        first = checkpoints.resume(objective, optimizer)
+        compute = _compiled(objective) if recipe.compile else objective
         objective.train()
         with (
             progress_bar(f"Training the {self.title}", epochs * steps) as advance,
             torch.enable_grad(),
         ):
-            for epoch in range(epochs):
+            advance(first * steps)
+            for epoch in range(first, epochs):
                 with seeded(device, seed, epoch):
                     rows = torch.randperm(len(images))[: steps * size]
                     batches = zip(
@@ -121,11 +142,24 @@ class Trainer:
                         optimizer.param_groups[0]["lr"] = _rate(recipe, step, epochs * steps)
                         augmented = augment(inputs, recipe)
                         with computing_in(recipe.precision, device):
-                            loss = objective(augmented, wanted)
+                            loss = compute(augmented, wanted)
                         loss.backward()
                         optimizer.step()
                         optimizer.zero_grad()
                         advance(1)
+                if epoch + 1 < epochs:
+                    checkpoints.keep(objective, optimizer, epoch + 1)
+
+
+def _compiled(objective: Objective) -> Callable[[Tensor, Tensor], Tensor]:
+    """Fuse the step's kernels, and on CUDA replay them as one graph."""
+    compiled = torch.compile(objective, mode="reduce-overhead", dynamic=False)
+
+    def step(inputs: Tensor, targets: Tensor) -> Tensor:
+        torch.compiler.cudagraph_mark_step_begin()
+        return torch.as_tensor(compiled(inputs, targets))
+
+    return step
 
 
 def _optimizer(objective: Objective, recipe: Recipe, device: torch.device) -> torch.optim.Optimizer:

@@ -112,7 +112,7 @@ def test_changed_model_code_is_noticed(old, new, tmp_path, monkeypatch):
         (tmp_path / "net.py").write_text(edit(SOURCE))
         net = import_file(tmp_path / "net.py").Net
         result = run(model=model_of(lambda outputs: net(64, outputs)), scorers=["energy"])
-        return scores(result, "energy"), len(list(tmp_path.glob("cache/*")))
+        return scores(result, "energy"), len(list(tmp_path.glob("cache/*.safetensors")))
 
     (first, stored), (_, stored_again) = energy(str), energy(str)
     assert stored == stored_again > 0
@@ -132,7 +132,7 @@ def test_what_cannot_be_fingerprinted_is_not_cached(tmp_path):
         return module
 
     assert not run(model=model_of(make), scorers=["sr"]).failures
-    assert not list(tmp_path.glob("cache/*"))
+    assert not list(tmp_path.glob("cache/*.safetensors"))
 
 
 def test_different_values_have_different_fingerprints():
@@ -146,7 +146,7 @@ def test_different_values_have_different_fingerprints():
 
 def test_a_damaged_entry_is_computed_again(tmp_path):
     before = run().samples
-    for entry in (tmp_path / "cache").iterdir():
+    for entry in tmp_path.glob("cache/*.safetensors"):
         entry.write_bytes(entry.read_bytes()[:-9])
     pd.testing.assert_frame_equal(run().samples, before)
 

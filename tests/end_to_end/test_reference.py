@@ -64,7 +64,7 @@ def plain_loop(model, transform, files):
 def assert_as_plain_loop(predicted, labels, **settings):
     result = uqbench.run(splits=WHOLE_TEST, scorers=["sr"], **settings)
     accuracy = sum(map(int.__eq__, predicted, labels)) / len(labels)
-    print(f"{settings['model']}: plain loop {accuracy}, uqbench {value(result, 'accuracy')}")  # noqa: T201
+    print(f"{settings['model']}: plain loop {accuracy}, uqbench {value(result, 'accuracy')}")
     assert accuracy > 0.6
     assert value(result, "accuracy") == pytest.approx(accuracy)
 

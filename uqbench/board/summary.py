@@ -33,8 +33,9 @@ def summarise(
     *,
     merged: bool = False,
     seeds: Collection[int] | None = None,
+    earlier: Sequence[str] = (),
 ) -> Result:
-    """Make the result of one run, or of several that are `merged`."""
+    """Make the result of one run, or of several `merged`. Some jobs may have failed `earlier`."""
     cells, named = join_runs(runs, seeds), {metric.name: metric for metric in metrics}
     measured, fields, failures = [], [], []
     for cell in cells:
@@ -55,7 +56,10 @@ def summarise(
         notes = [f"{cell.title}: {note}" for cell in cells for note in dict.fromkeys(cell.notes)]
         manifest = {"kind": "results", "config": plain(config), RUNS: [run.title for run in runs]}
         manifest["notes"] = announced(notes)
-    manifest = manifest | {"skipped": skipped, "failures": list(dict.fromkeys(failed + failures))}
+    manifest = manifest | {
+        "skipped": skipped,
+        "failures": list(dict.fromkeys([*earlier, *failed, *failures])),
+    }
     if not merged:
         runs = [replace(runs[0], manifest=manifest)]
     return Result(results, board, tables, manifest, runs, cells, config, named)

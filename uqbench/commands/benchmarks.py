@@ -31,15 +31,18 @@ from uqbench.commands.options import (
     WhichModel,
     option,
 )
-from uqbench.commands.reporting import benchmark, reporting
+from uqbench.commands.reporting import benchmark, reporting, show_jobs
 
 
 def run(
     config: Annotated[str | None, typer.Argument(metavar="PRESET, CONFIG.toml or BUNDLE")] = None,
     *,
-    dataset: Annotated[str | None, option("--dataset", "NAME", "A name, folder or .npz.")] = None,
-    model: Annotated[
-        str | None, option("--model", "NAME", "A name, timm:NAME, hf:NAME or file.py:function.")
+    datasets: Annotated[
+        Names, option("--dataset", "NAME", "A name, folder or .npz. Repeat it for a matrix.")
+    ] = None,
+    models: Annotated[
+        Names,
+        option("--model", "NAME", "A name, timm:NAME, hf:NAME or file.py:function. Likewise."),
     ] = None,
     weights: Annotated[Path | None, option("--weights", "FILE", "Load these; never train.")] = None,
     class_map: Annotated[
@@ -65,6 +68,17 @@ def run(
     include_private: Private = None,
     device: Device = None,
     data_root: Annotated[Path | None, option("--data-root", "DIR", "Holds downloads.")] = None,
+    workers: Annotated[
+        str | None,
+        option("--workers", "N", "Run the jobs in N processes, or in one per GPU: gpus."),
+    ] = None,
+    threads: Annotated[int | None, option("--threads", "N", "CPU threads of each job.")] = None,
+    slurm: Annotated[
+        bool | None, typer.Option(help="Run the jobs on Slurm.", show_default=False)
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="List the jobs, and which are cached.")
+    ] = False,
     cache: Annotated[bool | None, typer.Option(help="Reuse weights and outputs.")] = None,
     assignments: Assignments = None,
     plugins: Files = None,
@@ -78,7 +92,13 @@ def run(
     from uqbench import api
 
     source = flags.pop("config")
-    benchmark(api.run, source, Path(dataset or source or api.DEFAULT_PRESET).stem, flags)
+    for key in ("dataset", "model"):
+        if len(flags[f"{key}s"] or ()) == 1:
+            (flags[key],) = flags.pop(f"{key}s")
+    if flags.pop("dry_run"):
+        show_jobs(source, flags)
+    name = "matrix" if flags.get("datasets") else flags.get("dataset") or source
+    benchmark(api.run, source, Path(name or api.DEFAULT_PRESET).stem, flags)
 
 
 def evaluate(

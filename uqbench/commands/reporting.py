@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from uqbench.errors import InputError
+from uqbench.errors import InputError, JobError
 
 if TYPE_CHECKING:
     from uqbench.result import Result
@@ -37,6 +37,18 @@ def benchmark(
     raise typer.Exit(1 if result.failures else 0)
 
 
+def show_jobs(source: str | None, flags: dict[str, Any]) -> None:
+    """Print the jobs of a run, and exit."""
+    from uqbench.api import dry_run
+    from uqbench.config import parse_assignment
+
+    with reporting(verbose=flags.pop("verbose")):
+        overrides = [parse_assignment(text) for text in flags.pop("assignments") or ()]
+        settings = {key: value for key, value in flags.items() if key not in {"out", "overwrite"}}
+        typer.echo(dry_run(source, *overrides, **settings).to_string(index=False))
+    raise typer.Exit
+
+
 class _CurrentStderr(logging.Handler):
     """Looks the stream up each time, because a progress bar replaces it while it is drawn."""
 
@@ -54,9 +66,9 @@ def reporting(*, verbose: bool) -> Iterator[None]:
     log.setLevel(logging.DEBUG if verbose else logging.WARNING)
     try:
         yield
-    except (InputError, OSError) as error:
+    except (InputError, JobError, OSError) as error:
         log.debug("the error came from here", exc_info=error)
         typer.echo(f"Error: {error}", err=True)
-        raise typer.Exit(2) from None
+        raise typer.Exit(1 if isinstance(error, JobError) else 2) from None
     finally:
         log.removeHandler(handler)

@@ -27,6 +27,8 @@ from uqbench.user_code import require_known_code
 
 _FIXED = (
     "dataset",
+    "datasets",
+    "models",
     "predictions",
     "training",
     "splits",

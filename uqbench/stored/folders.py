@@ -28,12 +28,18 @@ def writing(out: Path, manifest: Mapping[str, Any], *, overwrite: bool) -> Itera
     with tempfile.TemporaryDirectory(dir=out, prefix=".partial-") as scratch:
         new = Path(scratch)
         yield new
-        names = [*(path.name for path in new.iterdir()), MANIFEST]
+        names = [path.name for path in new.iterdir()]
         write_manifest(new, manifest)
-        for path in check_out(out, manifest["kind"], names, overwrite=overwrite):
+        # The manifest leaves last and comes first, so a kill never leaves files that none lists.
+        earlier = check_out(out, manifest["kind"], names, overwrite=overwrite)
+        for path in sorted(earlier, key=lambda path: path.name == MANIFEST):
             path.rename(new / f"earlier-{path.name}")
-        for name in names:
-            (new / name).rename(out / name)
+        try:
+            (out / MANIFEST).touch(exist_ok=False)
+        except FileExistsError:
+            raise InputError(f"another run has just written {out}; choose another --out") from None
+        for name in (MANIFEST, *names):
+            (new / name).replace(out / name)
 
 
 def write_manifest(folder: Path, manifest: Mapping[str, Any]) -> None:

@@ -27,17 +27,20 @@ class Mahalanobis(Scorer):
 
     def fit(self, data: FitData) -> None:
         features, labels = data.gather("features"), data.gather("labels")
-        classes = labels.unique()
+        classes, counts = labels.unique(return_counts=True)
         means, scatter = [], precise(features.new_zeros(features.shape[1], features.shape[1]))
         for label in classes:
             members = precise(features[labels == label])
             means.append(members.mean(0))
             scatter.addmm_((members - means[-1]).T, members - means[-1])
-        variances, axes = torch.linalg.eigh(scatter / len(data))
+        self._settle(torch.stack(means), precise(counts) / len(data), scatter / len(data))
+
+    def _settle(self, means: Tensor, shares: Tensor, covariance: Tensor) -> None:
+        variances, axes = torch.linalg.eigh(covariance)
         if variances.mean() <= 0:
             raise Skip("the features do not vary within any class")
         self._whitening = axes / (variances.clamp(min=0) + self.ridge * variances.mean()).sqrt()
-        self._centres = torch.stack(means) @ self._whitening
+        self._centres = means @ self._whitening
 
     def score(self, batch: Batch) -> Tensor:
         return (
@@ -51,6 +54,36 @@ class Mahalanobis(Scorer):
         self._whitening, self._centres = state["whitening"], state["centres"]
 
 
+class RelativeMahalanobis(Mahalanobis):
+    """The same, plus the distance under one Gaussian of all classes together.
+
+    Ren et al., "A Simple Fix to Mahalanobis Distance for Improving Near-OOD Detection", 2021.
+    """
+
+    name = "relative-mahalanobis"
+    citation = "Ren et al. 2021, arXiv:2106.09022"
+
+    def _settle(self, means: Tensor, shares: Tensor, covariance: Tensor) -> None:
+        super()._settle(means, shares, covariance)
+        # Once whitened, the two Gaussians differ only along the axes that the class means span.
+        self._middle = shares @ self._centres
+        centred = self._centres - self._middle
+        _, spreads, axes = torch.linalg.svd(centred * shares.sqrt()[:, None], full_matrices=False)
+        self._whitening, self._middle = self._whitening @ axes.T, self._middle @ axes.T
+        self._centres, self._variances = self._centres @ axes.T, 1 + spreads.square()
+
+    def score(self, batch: Batch) -> Tensor:
+        offsets: Tensor = precise(batch.features) @ self._whitening - self._middle
+        return super().score(batch) + offsets.square() @ self._variances.reciprocal()
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"middle": self._middle, "variances": self._variances}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._middle, self._variances = state["middle"], state["variances"]
+
+
 @hookimpl
 def uqbench_scorers() -> list[type[Scorer]]:
-    return [Mahalanobis]
+    return [Mahalanobis, RelativeMahalanobis]

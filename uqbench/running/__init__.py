@@ -1,0 +1,1 @@
+"""From a config to its jobs, and where they run."""

@@ -1,0 +1,105 @@
+"""Carry out the jobs of one dataset and model, in whichever process."""
+
+import logging
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+
+from uqbench.cache import Cache
+from uqbench.config import Config
+from uqbench.devices import exact_arithmetic
+from uqbench.errors import DataError, InputError, JobError, Skip, explain
+from uqbench.fields import ANSWERS
+from uqbench.job import make_source, run_job
+from uqbench.loading import Setup
+from uqbench.metric import COLUMNS
+from uqbench.plan import Plan, make_plan
+from uqbench.stored.manifest import make_manifest
+from uqbench.stored.runs import Run
+
+log = logging.getLogger(__name__)
+
+Outcome = Run | Exception
+"""A run of one seed, or what stopped it."""
+
+
+@dataclass(frozen=True)
+class Work:
+    """One dataset and model. `load` gives their data, and can be sent to another process."""
+
+    plan: Plan
+    load: Callable[[Plan], Setup]
+
+    @property
+    def title(self) -> str:
+        """Name the pair before any data is loaded."""
+        config, model = self.plan.config, self.plan.model
+        given = config.dataset.name if config.dataset else "saved predictions"
+        dataset = given if isinstance(given, str | Path) else getattr(given, "name", "the dataset")
+        own = model.title if model else "predictions"
+        return f"{config.names.model or own} on {config.names.dataset or dataset}"
+
+
+def run_seeds(work: Work, seeds: Sequence[int], *, announce: bool = True) -> list[Outcome]:
+    """Load the data once, and run each seed. One that fails does not stop the next."""
+    plan, config = work.plan, work.plan.config
+    cache, outcomes = Cache(config.cache_dir if config.cache else None), list[Outcome]()
+    try:
+        setup = work.load(plan)
+    except Exception as error:
+        return [error] * len(seeds)
+    if not config.metrics:
+        # Without such labels these metrics would only add empty rows.
+        absent = ANSWERS - COLUMNS - setup.data.splits["test"].saved.keys()
+        plan = replace(plan, metrics=[one for one in plan.metrics if not one.needs & absent])
+    notes = [*plan.registry.problems, *setup.data.notes]
+    for note in notes if announce else ():
+        log.warning("%s", note)
+    for seed in seeds:
+        try:
+            with exact_arithmetic(), using_threads(config.threads):
+                job = run_job(plan, setup, make_source(plan, setup, seed, cache))
+                manifest = make_manifest(plan, setup, [job], cache)
+        except DataError as error:
+            return outcomes + [error] * (len(seeds) - len(outcomes))
+        except Exception as error:
+            outcomes.append(error)
+            continue
+        loss = torch.tensor(job.samples["test"].table["loss"].to_numpy())
+        review = plan.task.review(loss, setup.data) if plan.supplied else []
+        outcomes.append(Run(manifest | {"notes": notes, "review": review}, [job]))
+    return outcomes
+
+
+def run_elsewhere(config: Config, load: Callable[[Plan], Setup], seed: int) -> Outcome:
+    """Run one job in a worker. Errors come back as plain ones, which can always be sent."""
+    (outcome,) = run_seeds(Work(make_plan(config), load), [seed], announce=False)
+    if isinstance(outcome, Exception):
+        return _plain(outcome, InputError if isinstance(outcome, InputError) else JobError)
+    for samples in outcome.jobs[0].samples.values():
+        for column, problem in samples.problems.items():
+            samples.problems[column] = _plain(
+                problem, Skip if isinstance(problem, Skip) else JobError
+            )
+    return outcome
+
+
+def _plain(error: Exception, kind: type[Exception]) -> Exception:
+    plain = kind(explain(error))
+    plain.add_note("".join(traceback.format_exception(error)))
+    return plain
+
+
+@contextmanager
+def using_threads(count: int | None) -> Iterator[None]:
+    """Compute on so many threads, and then go back to the caller's number."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count or before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

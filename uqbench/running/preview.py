@@ -1,0 +1,51 @@
+"""List the jobs of a run, and how much of each the cache already has."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pandas as pd
+
+from uqbench.cache import Cache
+from uqbench.checkpoints import Checkpoints
+from uqbench.errors import InputError, explain
+from uqbench.job import make_source
+from uqbench.outputs import Outputs
+from uqbench.running.jobs import Work, using_threads
+from uqbench.training import Trainer
+
+
+class _UntrainedError(Exception):
+    """Says what training would have to do."""
+
+
+class _Lookout(Trainer):
+    def train(self, *arguments: Any, **_: Any) -> None:
+        checkpoints: Checkpoints = arguments[-1]
+        latest = checkpoints.latest
+        raise _UntrainedError(f"resumes after epoch {latest['epochs']}" if latest else "to train")
+
+
+def preview(works: Sequence[Work]) -> pd.DataFrame:
+    """Return a row for each job. The data is read, but no model is trained or run."""
+    rows = [row for work in works for row in _jobs(work)]
+    return pd.DataFrame(rows, columns=["dataset", "model", "seed", "weights", "outputs"])
+
+
+def _jobs(work: Work) -> Iterator[tuple[Any, ...]]:
+    plan, config = work.plan, work.plan.config
+    cache = Cache(config.cache_dir if config.cache else None)
+    try:
+        setup = work.load(plan)
+    except InputError as error:
+        raise InputError(f"{work.title}: {explain(error)}") from error
+    names = config.names.dataset or setup.dataset, config.names.model or setup.model
+    for seed in config.seeds:
+        try:
+            with using_threads(config.threads):
+                source = make_source(plan, setup, seed, cache, _Lookout)
+        except _UntrainedError as state:
+            yield *names, seed, str(state), "to compute"
+            continue
+        cached = source.inference is None or Outputs(source, "test", ()).complete
+        given = plan.supplied or setup.weights
+        yield *names, seed, "supplied" if given else "cached", "cached" if cached else "to compute"
