@@ -1,3 +1,5 @@
+import copy
+
 import pytest
 import torch
 import torchvision
@@ -53,3 +55,19 @@ def test_a_failed_weight_download_says_what_to_put_where(monkeypatch):
     monkeypatch.setattr(torchvision.models.ResNet18_Weights, "get_state_dict", offline)
     with pytest.raises(InputError, match=r"Put https://.*\.pth into .*checkpoints"):
         Registry().create(Model, "resnet18", {"pretrained": True}).build(Shape(3, 32, 32), 2)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (2, 2), (2, 3), (5, 5)])
+@pytest.mark.parametrize("side", [1, 3])
+def test_small_map_convolutions_compute_what_torchs_do(side, size):
+    from uqbench_plugins.models._small_maps import SmallMapConv, suit_small_maps
+
+    plain = torch.nn.Conv2d(4, 6, side, padding=side // 2, bias=False)
+    suit_small_maps(quick := copy.deepcopy(plain))
+    assert isinstance(quick, SmallMapConv)
+    maps = torch.randn(3, 4, *size, requires_grad=True)
+    found, expected = (
+        (out := layer(maps), *torch.autograd.grad(out.square().sum(), [maps, layer.weight]))
+        for layer in (quick, plain)
+    )
+    torch.testing.assert_close(found, expected)

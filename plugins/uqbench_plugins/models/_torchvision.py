@@ -9,6 +9,7 @@ from torch.hub import get_dir
 from uqbench import InputError, Shape
 
 from ._built_in import BuiltInModel
+from ._small_maps import suit_small_maps
 
 
 class TorchvisionModel(BuiltInModel):
@@ -35,6 +36,7 @@ class TorchvisionModel(BuiltInModel):
             module.load_state_dict(
                 {k: v if k.startswith("fc.") else published.get(k, v) for k, v in fresh.items()}
             )
+        suit_small_maps(module)
         layers = list(module.named_children())
         layers.insert([name for name, _ in layers].index("avgpool") + 1, ("flatten", nn.Flatten()))
         return nn.Sequential(OrderedDict(layers))
