@@ -73,11 +73,13 @@ def run(name, preset, *settings):
 
 
 def new_scorers(base):
+    mirrored = {"flip": "cifar" in base}
     scratch = {"training": {"flip": base != "svhn"}}
-    stacked = ["sr", "second-opinion", "opinion-dino", "margin", "knn"]
+    stacked = ["sr", "second-opinion", "opinion-dino", "tta"]
     return {
         "metaerr-twin": scratch,
         "second-opinion": scratch,
+        "tta": mirrored,
         "stack": {},
         "twin-dino": {"use": "metaerr-twin", "backbone": DINO},
         "opinion-dino": {"use": "second-opinion", "backbone": DINO},

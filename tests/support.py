@@ -13,6 +13,7 @@ from uqbench import ArrayImages, Batch, Data, Dataset, FitData, Model, Outcomes,
 from uqbench.cli import app
 
 EIGHT = ["random", "sr", "energy", "mc-dropout", "bald", "ddu", "metaerr", "metaerr-sr"]
+TRAINED = ["metaerr", "metaerr-twin", "second-opinion"]
 QUICK = {"epochs": 3, "batch_size": 32, "lr": 0.02, "precision": "float32"}
 
 
@@ -70,7 +71,7 @@ def run(*overrides, **settings):
         "device": "cpu",
         "batch_size": 64,
         "resamples": 0,
-        "scorer": {"metaerr": {"model": Tiny(), "training": QUICK}},
+        "scorer": {name: {"model": Tiny(), "training": QUICK} for name in TRAINED},
     }
     return uqbench.run(None, *overrides, **usual | settings)
 

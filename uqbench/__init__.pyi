@@ -3,6 +3,7 @@ from .api import evaluate as evaluate
 from .api import freeze as freeze
 from .api import leaderboard as leaderboard
 from .api import run as run
+from .api import ssl as ssl
 from .conformance import check_scorer as check_scorer
 from .curve import Curve as Curve
 from .curve import Floats as Floats
@@ -48,6 +49,9 @@ from .scaffold import new_plugin as new_plugin
 from .scorer import FitData as FitData
 from .scorer import Scorer as Scorer
 from .scores import Scores as Scores
+from .semi.learner import Learner as Learner
+from .semi.learner import Lesson as Lesson
+from .semi.learner import Pool as Pool
 from .shift import Corruption as Corruption
 from .shift import Shift as Shift
 from .stats.resampling import Counts as Counts

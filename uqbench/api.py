@@ -1,6 +1,6 @@
 """The Python twins of the commands."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from uqbench.data import ROLE_NAMES, Dataset
 from uqbench.errors import InputError
 from uqbench.loading import load_dataset, load_predictions
 from uqbench.matching import ID_NAMES
-from uqbench.plan import make_plan
+from uqbench.plan import Plan, make_plan, make_ssl_plan
 from uqbench.progress import showing_progress
 from uqbench.result import OF_SEVERAL, REPORTED, WRITTEN, Result
 from uqbench.running.jobs import Work
@@ -29,6 +29,7 @@ from uqbench.stored.runs import one_run
 from uqbench.table import plain_name
 
 DEFAULT_PRESET = "digits"
+DEFAULT_SSL_PRESET = "ssl-digits"
 _ONLY_FOR_RUN = ("dataset", "datasets", "model", "models", "training", "splits", "split_seed")
 
 
@@ -65,6 +66,29 @@ def dry_run(
     return preview(
         _works(config, settings, _shortcuts(weights, class_map, soft_labels), *overrides)
     )
+
+
+def ssl(
+    config: str | Path | None = None,
+    *overrides: Mapping[str, Any],
+    methods: object = None,
+    labels: float | None = None,
+    steps: int | None = None,
+    out: str | Path | None = None,
+    overwrite: bool = False,
+    progress: bool = True,
+    **settings: Any,
+) -> Result:
+    """Run the semi-supervised benchmark. With neither a config nor a dataset, it is on digits.
+
+    `methods`, `labels` and `steps` are the keys of the `ssl` table; other keywords are as in `run`.
+    """
+    protocol = {"methods": methods, "labels": labels, "steps": steps}
+    tables = (settings, {"ssl": {k: v for k, v in protocol.items() if v is not None}}, *overrides)
+    if config is None and not any(map(_names_a_dataset, tables)):
+        config = DEFAULT_SSL_PRESET
+    works = _planned(expand(config, *tables), make_ssl_plan)
+    return _carry_out(works, out, overwrite=overwrite, progress=progress)
 
 
 def evaluate(
@@ -187,15 +211,15 @@ def _works(
         raise InputError("give either a model or its predictions, not both")
     if source and source not in presets() and (bundle := Path(source).expanduser()).is_dir():
         return [Work(plan_bundle(bundle, *tables), partial(load_bundle, bundle))]
-    first, *others = expand(source, *tables)
-    plans = [make_plan(first)]
-    plans += [
-        make_plan(
-            one,
-            plans[0].registry if (one.plugins, one.block) == (first.plugins, first.block) else None,
-        )
-        for one in others
-    ]
+    return _planned(expand(source, *tables), make_plan)
+
+
+def _planned(configs: Sequence[Config], planner: Callable[..., Plan]) -> list[Work]:
+    first, *others = configs
+    plans = [planner(first)]
+    for one in others:
+        alike = (one.plugins, one.block) == (first.plugins, first.block)
+        plans.append(planner(one, plans[0].registry if alike else None))
     for plan in plans if others else ():
         plan.registry.create(Dataset, plan.config.dataset)
     return [Work(plan, load_dataset) for plan in plans]

@@ -11,7 +11,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (benchmarks.run, benchmarks.evaluate, benchmarks.leaderboard, benchmarks.freeze):
+for command in (
+    benchmarks.run,
+    benchmarks.evaluate,
+    benchmarks.ssl,
+    benchmarks.leaderboard,
+    benchmarks.freeze,
+):
     app.command()(command)
 app.command()(caches.cache)
 app.command("list")(plugins.list_plugins)

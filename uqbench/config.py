@@ -41,6 +41,18 @@ class Names(Settings):
     model: str | None = None
 
 
+class Ssl(Settings):
+    """The protocol of `uqbench ssl`."""
+
+    methods: Annotated[list[Any], _ONE_OR_MORE, Field(min_length=1)]
+    method: OptionsByName = {}
+    labels: Annotated[float, Field(gt=0, lt=1)] = 0.1
+    unlabelled: PositiveInt | None = None
+    steps: Annotated[int, Field(ge=10)] = 1000
+    rank_by: str
+    baseline: str
+
+
 class Config(Settings):
     """Every key of a config file. docs/configuration.md explains them."""
 
@@ -70,6 +82,7 @@ class Config(Settings):
     bins: Annotated[int, Field(gt=0, le=10_000)] = 15
     resamples: Annotated[int, AfterValidator(_none_or_enough)] = 1000
 
+    ssl: Ssl
     names: Names = Names()
     report: bool = True
     include_private: bool = False

@@ -42,7 +42,7 @@ def passes(
     `sampled` describes each source of samples, and an ensemble makes `per_call` passes a call.
     The count is unknown if a scorer calls the model without saying how often.
     """
-    family = list(dict.fromkeys(entry.family()))
+    family = {member.label: member for member in entry.family()}.values()
     fields = {field for member in family for field in member.fields(member.scorer.needs)}
     sources = [sampled[field] for field in fields if field in sampled]
     tail = sum(source["passes"] for source in sources if source["tail"])

@@ -9,7 +9,7 @@ import pluggy
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-    from uqbench import Dataset, Metric, Model, Sampler, Scorer, Shift, Task
+    from uqbench import Dataset, Learner, Metric, Model, Sampler, Scorer, Shift, Task
 
 PROJECT = "uqbench"
 
@@ -56,4 +56,10 @@ def uqbench_shifts() -> Iterable[type[Shift]]:
 @hookspec
 def uqbench_tasks() -> Iterable[type[Task]]:
     """Offer kinds of prediction problem."""
+    raise NotImplementedError
+
+
+@hookspec
+def uqbench_learners() -> Iterable[type[Learner]]:
+    """Offer semi-supervised methods."""
     raise NotImplementedError

@@ -6,6 +6,7 @@ import tempfile
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
@@ -51,6 +52,10 @@ class Images(ABC):
         """Let a source that decodes files bring them to the size that a model will need."""
         return self
 
+    def joined(self, other: "Images") -> "Images":
+        """Put other images of the same shape after these."""
+        return _Joined(self, other, torch.arange(len(self) + len(other))) if len(other) else self
+
     def identity(self) -> object:
         """Return what a cache key must cover."""
         return self.shape, b"".join(self.digests), type(self)
@@ -86,6 +91,40 @@ class Images(ABC):
         for target, batch in zip(pixels.split(64), batches, strict=True):
             target.copy_(batch)
         return ArrayImages(pixels)
+
+
+@dataclass(frozen=True)
+class _Joined(Images):
+    """Some `rows` of two collections, numbered through."""
+
+    first: Images
+    second: Images
+    rows: Tensor
+
+    @property
+    def shape(self) -> Shape:
+        return self.first.shape
+
+    @property
+    def digests(self) -> list[bytes]:
+        both = self.first.digests + self.second.digests
+        return [both[row] for row in self.rows.tolist()]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def identity(self) -> object:
+        return self.first.identity(), self.second.identity(), self.rows
+
+    def take(self, rows: Tensor) -> Images:
+        return replace(self, rows=self.rows[rows])
+
+    def read(self, rows: Tensor, batch_size: int) -> Iterator[Tensor]:
+        for chosen in self.rows[rows].split(batch_size):
+            later = chosen >= len(self.first)
+            parts = (self.first, chosen[~later]), (self.second, chosen[later] - len(self.first))
+            batch = torch.cat([next(one.read(own, len(own))) for one, own in parts if len(own)])
+            yield batch[later.int().argsort(stable=True).argsort()]
 
 
 class _Spilled(Images):
@@ -137,6 +176,11 @@ class ArrayImages(Images):
 
     def __len__(self) -> int:
         return len(self.pixels)
+
+    def joined(self, other: Images) -> Images:
+        if isinstance(other, ArrayImages):
+            return ArrayImages(torch.cat([self.pixels, other.pixels]))
+        return super().joined(other)
 
     def resident(self, device: torch.device) -> Images:
         fits = device.type != "cpu" and self.pixels.nbytes <= RESIDENT_BYTES

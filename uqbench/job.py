@@ -61,11 +61,16 @@ def make_source(
     plan: Plan, setup: Setup, seed: int, cache: Cache, kind: type[Trainer] = Trainer
 ) -> Source:
     """Make the base model, if there is one, ready to run."""
+    network = fit_network(plan, setup, seed, cache, kind) if plan.model else None
+    return source_of(plan, setup, network, seed, cache)
+
+
+def source_of(plan: Plan, setup: Setup, network: Network | None, seed: int, cache: Cache) -> Source:
+    """Make a fitted network the source of the outputs."""
     config, device, data = plan.config, plan.device, setup.data
     size = batch_size(plan, data.splits["test"], setup.preprocessing)
     inference = fingerprint = None
-    if plan.model is not None:
-        network = fit_network(plan, setup, seed, cache, kind)
+    if network is not None:
         seen = data.splits.get("train") or data.splits.get("probe")
         inference = Inference(
             network,

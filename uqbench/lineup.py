@@ -2,9 +2,9 @@
 
 import inspect
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
 from pathlib import Path
@@ -53,6 +53,13 @@ class Entry:
         for member in self.members:
             yield from member.family()
         yield self
+
+    def without(self, skipped: Collection[str]) -> "Entry":
+        """Leave out the members that were skipped, where this scorer can do without them."""
+        gone = () if self.scorer.needs_all_members else skipped
+        return replace(
+            self, members=[m.without(skipped) for m in self.members if m.label not in gone]
+        )
 
     def check_needs(self) -> None:
         """Refuse a scorer that asks for what it must never see."""

@@ -34,7 +34,7 @@ class Panel:
     def __init__(
         self, entries: Sequence[Entry], source: Source, find_model: Callable[[Any], Model]
     ) -> None:
-        self.entries = list(dict.fromkeys(e for entry in entries for e in entry.family()))
+        self.entries = list({e.label: e for entry in entries for e in entry.family()}.values())
         self.source = source
         self.feed = Feed(self.entries, source)
         self.fitted: dict[str, Scorer | Exception] = {}

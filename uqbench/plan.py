@@ -1,11 +1,11 @@
 """Resolve a config into plugins, so that a mistake shows before any long work starts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import torch
 
 from uqbench.board.measuring import choose_metrics
-from uqbench.config import Config
+from uqbench.config import Config, load_config
 from uqbench.devices import find_device
 from uqbench.errors import InputError
 from uqbench.lineup import Entry, line_up
@@ -13,6 +13,7 @@ from uqbench.metric import Metric
 from uqbench.model import Model
 from uqbench.registry import Registry
 from uqbench.sampler import Sampler
+from uqbench.semi.learner import Learner
 from uqbench.shift import Shift
 from uqbench.stress import OodSet, parse_ood, plan_shifts
 from uqbench.task import Task
@@ -32,6 +33,8 @@ class Plan:
     metrics: list[Metric]
     ood: list[OodSet]
     shifts: dict[str, tuple[Shift, int]]
+    learners: dict[str, Learner] = field(default_factory=dict)
+    """The methods of a semi-supervised run, by label."""
 
     @property
     def supplied(self) -> bool:
@@ -67,3 +70,34 @@ def make_plan(config: Config, registry: Registry | None = None) -> Plan:
     if shifts and model is None:
         raise InputError("a shift changes the images, so it needs a model that can be run on them")
     return Plan(config, registry, device, task, model, entries, samplers, metrics, ood, shifts)
+
+
+def make_ssl_plan(config: Config, registry: Registry | None = None) -> Plan:
+    """Look up the methods, and the scorers that they ask for. Only `train` and `test` are used."""
+    registry, settings, learners = (
+        registry or Registry(config.plugins, config.block),
+        config.ssl,
+        {},
+    )
+    if config.ood or config.shifts or config.predictions is not None:
+        raise InputError("ssl takes no ood, shifts or predictions")
+    for spec in (*settings.methods, *settings.method):
+        label = spec if isinstance(spec, str) else getattr(spec, "name", "")
+        options = dict(settings.method.get(label, {}))
+        if label not in learners:
+            learners[label] = registry.create(Learner, options.pop("use", spec), options)
+    learners = dict(
+        list(learners.items())[: len({getattr(s, "name", s) for s in settings.methods})]
+    )
+    scorers = [label for learner in learners.values() for label in learner.scorers]
+    splits = config.splits.model_copy(update={"probe": 0, "calibration": 0})
+    usual = {"scorers": scorers or [config.baseline], "splits": splits, "metrics": []}
+    plan = make_plan(
+        config.model_copy(update=usual | {"rank_by": load_config(None).rank_by}), registry
+    )
+    if plan.supplied:
+        raise InputError("ssl trains its model, so it takes no weights; set model.train if needed")
+    ranking = {"rank_by": settings.rank_by, "baseline": settings.baseline, "splits": splits}
+    config = config.model_copy(update=ranking)
+    metrics = choose_metrics(config, registry, ["place"], ood=False)
+    return replace(plan, config=config, metrics=metrics, learners=learners)

@@ -12,6 +12,8 @@ class Recipe(Settings):
 
     epochs: PositiveInt | None = None
     """By default 6, or as many as make 300 steps."""
+    steps: PositiveInt | None = None
+    """In each epoch: by default one pass over the images."""
     batch_size: Annotated[int, Field(ge=2)] = 128
     optimizer: Literal["adamw", "sgd"] = "adamw"
     lr: PositiveFloat = 3e-3

@@ -18,6 +18,7 @@ from uqbench.model import Model, ModelChoice
 from uqbench.plugin import Plugin, options_of
 from uqbench.sampler import Sampler
 from uqbench.scorer import Scorer
+from uqbench.semi.learner import Learner
 from uqbench.settings import Choice, suggest
 from uqbench.shift import Shift
 from uqbench.task import Task
@@ -26,7 +27,8 @@ from uqbench.user_code import import_file
 PluginT = TypeVar("PluginT", bound=Plugin)
 
 KINDS: dict[type[Plugin], str] = {
-    kind: kind.__name__.lower() for kind in (Scorer, Metric, Dataset, Model, Sampler, Shift, Task)
+    kind: kind.__name__.lower()
+    for kind in (Scorer, Metric, Dataset, Model, Sampler, Shift, Task, Learner)
 }
 HOOKS = {f"uqbench_{noun}s": kind for kind, noun in KINDS.items()}
 

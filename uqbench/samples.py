@@ -29,8 +29,14 @@ class Samples:
     costs: dict[str, dict[str, float | None]] = field(default_factory=dict)
     settled: dict[str, float] = field(default_factory=dict)
     """By metric, the values of a run that did not store its tallies."""
+    rounds: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    """What each round of a semi-supervised method admitted and reached."""
     stale: dict[str, Exception] = field(default_factory=dict)
     """Why a stored column or tally does not suit the settings of a merge."""
+
+    def unscored(self) -> set[str]:
+        """Name the scorers that were skipped or failed."""
+        return {c.removeprefix("score:") for c in self.problems if c.startswith("score:")}
 
 
 def score_split(panel: Panel, role: str, metrics: Sequence[Metric], bins: int) -> Samples:
@@ -67,7 +73,7 @@ def score_split(panel: Panel, role: str, metrics: Sequence[Metric], bins: int) -
         column = f"score:{entry.label}"
         samples.notes[column] = panel.notes[entry.label]
         if column not in problems:
-            samples.costs[column] = _cost(entry, panel, outputs)
+            samples.costs[column] = _cost(entry.without(samples.unscored()), panel, outputs)
     return samples
 
 

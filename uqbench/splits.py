@@ -1,4 +1,4 @@
-"""Give every role its own samples, without looking at a label."""
+"""Give every role its own samples, without looking at a label; and part a split by class."""
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -48,6 +48,17 @@ def partition(split: Split, shares: Sequence[float], *stage: object) -> list[Ten
     part_of_unit[order] = np.searchsorted(np.cumsum(shares) * len(split), middles)
     parts = torch.from_numpy(part_of_unit[codes])
     return [(parts == part).nonzero().flatten() for part in range(len(shares) + 1)]
+
+
+def by_class(split: Split, share: float, *stage: object) -> tuple[Tensor, Tensor]:
+    """Return the rows of a share of each class, and the rest. Groups are kept whole instead."""
+    strata = [split.rows()]
+    if split.groups is None:
+        strata = [split.rows()[split.labels == label] for label in split.labels.unique()]
+    bare = replace(split, images=None)
+    chosen = torch.cat([rows[partition(bare.take(rows), [share], *stage)[0]] for rows in strata])
+    inside = torch.isin(split.rows(), chosen)
+    return split.rows()[inside], split.rows()[~inside]
 
 
 def _without_class_folder(sample: object) -> str:

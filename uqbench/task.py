@@ -16,7 +16,8 @@ from uqbench.training import Objective
 if TYPE_CHECKING:
     from uqbench.model import Model
 
-LossKind = Literal["binary", "bounded", "unbounded"]
+LossKind = Literal["binary", "bounded", "unbounded", "place"]
+"""`place` is no task's: a semi-supervised method's score is minus the true class's place."""
 
 
 class Task(Plugin, ABC):

@@ -29,6 +29,9 @@ _SMALLEST_BATCH = 2
 class Objective(nn.Module):
     """A module whose `forward(inputs, targets)` is the loss. It owns any teacher or extra head."""
 
+    def before_epoch(self, epoch: int, epochs: int) -> None:
+        """Prepare an epoch. What this keeps belongs in buffers, which the cache restores."""
+
 
 class Supervised(Objective):
     """The loss `criterion(network(inputs), targets)`."""
@@ -119,8 +122,8 @@ class Trainer:
         device = self.device
         images, targets = images.resident(device), targets.to(device)
         # Whole batches only: a last batch of one sample would crash batch normalisation.
-        size = min(recipe.batch_size, len(images))
-        steps = len(images) // size
+        size = recipe.batch_size if recipe.steps else min(recipe.batch_size, len(images))
+        steps = recipe.steps or len(images) // size
         epochs = recipe.epochs or max(_DEFAULT_EPOCHS, math.ceil(_DEFAULT_STEPS / steps))
         optimizer = _optimizer(objective, recipe, device)
         checkpoints = checkpoints or Checkpoints()
@@ -134,7 +137,9 @@ class Trainer:
             advance(first * steps)
             for epoch in range(first, epochs):
                 with seeded(device, seed, epoch):
-                    rows = torch.randperm(len(images))[: steps * size]
+                    objective.before_epoch(epoch, epochs)
+                    passes = range(math.ceil(steps * size / len(images)))
+                    rows = torch.cat([torch.randperm(len(images)) for _ in passes])[: steps * size]
                     batches = zip(
                         images.batches(rows, size, device), targets[rows].split(size), strict=True
                     )

@@ -5,7 +5,7 @@ import sys
 import pytest
 import torch
 
-from support import QUICK, cli, run
+from support import QUICK, TRAINED, cli, run
 from uqbench import InputError, Registry, Scorer, check_scorer, new_plugin
 from uqbench.conformance import examine
 
@@ -13,7 +13,7 @@ from uqbench.conformance import examine
 @pytest.mark.parametrize("name", Registry().names(Scorer))
 def test_every_built_in_scorer_conforms(name):
     meta = {"model": {"name": "small-cnn", "width": 8}, "training": QUICK | {"epochs": 5}}
-    findings = check_scorer(name, scorer={"metaerr": meta})
+    findings = check_scorer(name, scorer=dict.fromkeys(TRAINED, meta))
     assert [finding.status for finding in findings] == ["passed"] * 7
 
 

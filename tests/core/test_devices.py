@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 import torch
 
-from support import QUICK, blobs, run
+from support import QUICK, TRAINED, blobs, run
 from uqbench import Registry, Sampler, Scorer
 from uqbench.mock_device import MockDevice
 
@@ -36,7 +36,7 @@ def test_a_whole_run_keeps_its_tensors_on_the_device(on_mock_device, model):
         "ood": [{"name": list(blobs(9).images.pixels)}],
         "shifts": "rotation:1",
         "scorer": {
-            "metaerr": {"training": QUICK},
+            **{name: {"training": QUICK | {"epochs": 1}, "model": SMALL} for name in TRAINED},
             "tuned": {"use": "ddu", "grid": {"ridge": [0.1, 1]}},
         },
     }
@@ -44,7 +44,7 @@ def test_a_whole_run_keeps_its_tensors_on_the_device(on_mock_device, model):
     for _cold_then_warm in range(2):
         result = on_mock_device(**settings)
         assert not result.failures
-        assert not result.skipped
+        assert result.skipped.keys() <= {"vim"}  # A committee has no one head.
         pd.testing.assert_frame_equal(result.samples, expected, atol=1e-4)
 
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import torch
 
-from support import QUICK, Tiny, Toy, blobs, run, scores, value
+from support import QUICK, TRAINED, Tiny, Toy, blobs, run, scores, value
 from uqbench import Registry, Scorer
 from uqbench_plugins.models.small_cnn import SmallCnn
 
@@ -35,7 +35,7 @@ def test_every_scorer_agrees(name, tmp_path):
     settings = {
         "weights": "tiny.pt",
         "scorers": [name],
-        "scorer": {"metaerr": meta},
+        "scorer": dict.fromkeys(TRAINED, meta),
         "sampler": {name: {"passes": 2000} for name in ("dropout", "dropconnect", "batchnorm")},
     }
     on_cpu, on_gpu = (scores(run(device=device, **settings), name) for device in DEVICES)

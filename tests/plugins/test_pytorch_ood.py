@@ -23,6 +23,9 @@ NATIVE = {
     "max-logit": "MaxLogit",
     "knn": "KNN",
     "mahalanobis": "Mahalanobis",
+    "relative-mahalanobis": "RMD",
+    "gen": "GEN",
+    "vim": "ViM",
     "odin": "ODIN",
     "temperature": "TemperatureScaling",
 }

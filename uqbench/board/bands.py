@@ -100,7 +100,7 @@ def _calibrated(value: Value, total: int) -> Floats:
 def _caution(seeds: Sequence[Mapping[str, Samples]], role: str) -> str:
     """Say what there is too little of for a bootstrap."""
     counts = {}
-    if is_labelled(role):
+    if "loss" in seeds[0][role].table:
         losses = np.stack([splits[role].table["loss"] for splits in seeds])
         if np.isin(losses, (0, 1)).all():
             counts["errors"] = round(losses.sum(1).mean())

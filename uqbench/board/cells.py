@@ -163,7 +163,9 @@ def _new_cell(run: Run, cells: Sequence[Cell]) -> Cell:
 
 def _without_scorers(samples: Samples) -> Samples:
     shared = [name for name in samples.table if not str(name).startswith(_OF_SCORERS)]
-    return replace(samples, table=samples.table[shared].copy(), problems={}, notes={}, costs={})
+    return replace(
+        samples, table=samples.table[shared].copy(), problems={}, notes={}, costs={}, rounds={}
+    )
 
 
 def _differ(own: Samples, name: str, new: Samples, old: str) -> bool:
@@ -181,6 +183,7 @@ def _absorb(own: Samples, new: Samples, labels: Mapping[str, str]) -> bool:
     for old, name in names.items():
         if old in new.table:
             own.problems.pop(name, None)
+            own.rounds[name] = new.rounds.get(old, [])
             own.notes[name], own.costs[name] = new.notes.get(old, []), new.costs.get(old, {})
         elif old in new.problems and name not in own.tallies:
             own.problems.setdefault(name, new.problems[old])

@@ -121,11 +121,15 @@ def _tables(result: "Result") -> Iterator[_Table]:
         ]
         header = [[str(k) for k, on in zip(keys, shown, strict=True) if on] for keys, _ in columns]
         entries = [_entries(rows, name) for _, rows in columns]
-        rows = {scorer: [column.get(scorer) for column in entries] for scorer in order.index}
+        # A ceiling has a value and no rank.
+        listed = dict.fromkeys([*order.index, *board.dropna(subset=name)["scorer"]])
+        rows = {scorer: [column.get(scorer) for column in entries] for scorer in listed}
         if len(columns) > 1:
             header.append(["Mean rank"])
-            for scorer, place in order.items():
-                rows[scorer].append(_Entry(f"{place:.2f}", "", bold=False))
+            for scorer, row in rows.items():
+                row.append(
+                    _Entry(f"{order[scorer]:.2f}", "", bold=False) if scorer in order else None
+                )
         marked = set(board.loc[board["outside_data"], "scorer"]) & rows.keys()
         rows = {scorer + " \N{DAGGER}" * (scorer in marked): row for scorer, row in rows.items()}
         caption = _caption(board, name, result) + " \N{DAGGER} Uses outside pretraining." * bool(
@@ -142,7 +146,7 @@ def _entries(rows: pd.DataFrame, name: str) -> dict[str, _Entry]:
             "" if pd.isna(spread := row[f"{name}_std"]) else f"{spread:.{digits}f}",
             bold=row["tied_with_best"] is True,
         )
-        for row in rows.dropna(subset="rank").to_dict("records")
+        for row in rows.dropna(subset=name).to_dict("records")
     }
 
 

@@ -48,6 +48,10 @@ def merge_folders(folders: Sequence[Path], *overrides: Mapping[str, Any]) -> Res
             raise InputError(f"{config.ood_rank_by} ranks OOD sets, and these runs have none")
 
     kinds = {run.manifest["loss_kind"] for run in runs}
+    if "place" in kinds:
+        if len(kinds) > 1:
+            raise InputError("semi-supervised runs cannot be merged with runs of scorers")
+        config = config.model_copy(update={"baseline": config.ssl.baseline})
     has_ood = any(run.manifest["config"]["ood"] or run.manifest["ood_groups"] for run in runs)
     metrics = choose_metrics(config, registry, kinds, ood=has_ood, across_models=True)
     for run in runs:

@@ -60,6 +60,7 @@ def contestants(
         notes = _notes([one for one in noted if one["scorer"] in {"", label}])
         key, draws = keys[rank_by.name], bands.draws.get(keys[rank_by.name])
         complete = not pd.isna(row.get(rank_by.name)) and _scored(cell, label, row["split"])
+        complete &= not described.get("unranked")
         found.append(
             Contestant(
                 row | {"caution": bands.caution, "note": notes},

@@ -1,6 +1,7 @@
 """Measure, resample and rank some runs: the one way from samples to a result."""
 
 import logging
+import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -47,6 +48,7 @@ def summarise(
     results = pd.concat(measured, ignore_index=True)
     board = as_table([row for *_, field in fields for row in ranked(field)], metrics)
     tables = percent_tables(board, metrics)
+    tables |= _rounds(cells)
     skipped, failed = _mishaps(cells, results)
     manifest: dict[str, Any] = runs[0].manifest
     if merged:
@@ -101,6 +103,19 @@ def _measure(
         if sets := [done[r] for r, own in cell.ood_groups.items() if own == group and r in done]:
             results, parts = zip(*sets, strict=True)
             yield OOD + group, group_means(pd.concat(results), OOD + group), mean_of(parts)
+
+
+def _rounds(cells: Sequence[Cell]) -> dict[str, pd.DataFrame]:
+    """Tabulate the rounds of any semi-supervised methods."""
+    rows = [
+        {"dataset": cell.dataset, "model": cell.model, "scorer": column.removeprefix("score:")}
+        | {"seed": seed, **one, "precision": one["right"] / (one["admitted"] or math.nan)}
+        for cell in cells
+        for seed, splits in cell.seeds.items()
+        for column, rounds in splits["test"].rounds.items()
+        for one in rounds
+    ]
+    return {"rounds": pd.DataFrame(rows)} if rows else {}
 
 
 def _mishaps(cells: Sequence[Cell], results: pd.DataFrame) -> tuple[dict[str, str], list[str]]:

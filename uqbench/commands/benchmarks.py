@@ -1,7 +1,7 @@
 """The commands that rank scorers, and the one that freezes a run."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -11,10 +11,13 @@ from uqbench.commands.options import (
     Bins,
     Blocked,
     Columns,
+    DataRoot,
+    Datasets,
     Device,
     Files,
     Folder,
     Metrics,
+    Models,
     Moved,
     Names,
     Ood,
@@ -26,9 +29,13 @@ from uqbench.commands.options import (
     Resamples,
     Scorers,
     Seeds,
+    Slurm,
     SoftLabels,
+    Threads,
+    UseCache,
     Verbose,
     WhichModel,
+    Workers,
     option,
 )
 from uqbench.commands.reporting import benchmark, reporting, show_jobs
@@ -37,13 +44,8 @@ from uqbench.commands.reporting import benchmark, reporting, show_jobs
 def run(
     config: Annotated[str | None, typer.Argument(metavar="PRESET, CONFIG.toml or BUNDLE")] = None,
     *,
-    datasets: Annotated[
-        Names, option("--dataset", "NAME", "A name, folder or .npz. Repeat it for a matrix.")
-    ] = None,
-    models: Annotated[
-        Names,
-        option("--model", "NAME", "A name, timm:NAME, hf:NAME or file.py:function. Likewise."),
-    ] = None,
+    datasets: Datasets = None,
+    models: Models = None,
     weights: Annotated[Path | None, option("--weights", "FILE", "Load these; never train.")] = None,
     class_map: Annotated[
         str | None, option("--class-map", "FILE", "Ties folder names to the model's outputs.")
@@ -67,19 +69,14 @@ def run(
     report: Report = None,
     include_private: Private = None,
     device: Device = None,
-    data_root: Annotated[Path | None, option("--data-root", "DIR", "Holds downloads.")] = None,
-    workers: Annotated[
-        str | None,
-        option("--workers", "N", "Run the jobs in N processes, or in one per GPU: gpus."),
-    ] = None,
-    threads: Annotated[int | None, option("--threads", "N", "CPU threads of each job.")] = None,
-    slurm: Annotated[
-        bool | None, typer.Option(help="Run the jobs on Slurm.", show_default=False)
-    ] = None,
+    data_root: DataRoot = None,
+    workers: Workers = None,
+    threads: Threads = None,
+    slurm: Slurm = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="List the jobs, and which are cached.")
     ] = False,
-    cache: Annotated[bool | None, typer.Option(help="Reuse weights and outputs.")] = None,
+    cache: UseCache = None,
     assignments: Assignments = None,
     plugins: Files = None,
     block: Blocked = None,
@@ -91,14 +88,51 @@ def run(
     flags = dict(locals())
     from uqbench import api
 
-    source = flags.pop("config")
+    source, name = flags.pop("config"), _settle_matrix(flags)
+    if flags.pop("dry_run"):
+        show_jobs(source, flags)
+    benchmark(api.run, source, Path(name or source or api.DEFAULT_PRESET).stem, flags)
+
+
+def ssl(
+    config: Annotated[str | None, typer.Argument(metavar="PRESET or CONFIG.toml")] = None,
+    *,
+    datasets: Datasets = None,
+    models: Models = None,
+    methods: Annotated[Names, option("--method", "NAME", "Run these only. Repeatable.")] = None,
+    labels: Annotated[float | None, option("--labels", "SHARE", "Keep these labels (0.1).")] = None,
+    steps: Annotated[int | None, option("--steps", "N", "Each method's budget.")] = None,
+    seeds: Seeds = None,
+    resamples: Resamples = None,
+    report: Report = None,
+    device: Device = None,
+    data_root: DataRoot = None,
+    workers: Workers = None,
+    threads: Threads = None,
+    slurm: Slurm = None,
+    cache: UseCache = None,
+    assignments: Assignments = None,
+    plugins: Files = None,
+    block: Blocked = None,
+    out: Out = None,
+    overwrite: Overwrite = False,
+    verbose: Verbose = False,
+) -> None:
+    """Hide most labels, and rank the ways to learn from the rest."""
+    flags = dict(locals())
+    from uqbench import api
+
+    source, name = flags.pop("config"), _settle_matrix(flags)
+    title = f"ssl-{Path(name).stem}" if name else Path(source or api.DEFAULT_SSL_PRESET).stem
+    benchmark(api.ssl, source, title, flags)
+
+
+def _settle_matrix(flags: dict[str, Any]) -> str | None:
+    """One --dataset or --model is the config's own, and several are a matrix. Return a name."""
     for key in ("dataset", "model"):
         if len(flags[f"{key}s"] or ()) == 1:
             (flags[key],) = flags.pop(f"{key}s")
-    if flags.pop("dry_run"):
-        show_jobs(source, flags)
-    name = "matrix" if flags.get("datasets") else flags.get("dataset") or source
-    benchmark(api.run, source, Path(name or api.DEFAULT_PRESET).stem, flags)
+    return "matrix" if flags.get("datasets") else flags.get("dataset")
 
 
 def evaluate(
@@ -169,7 +203,7 @@ def freeze(
     ] = None,
     model: WhichModel = None,
     weights: Moved = None,
-    data_root: Annotated[Path | None, option("--data-root", "DIR", "Holds downloads.")] = None,
+    data_root: DataRoot = None,
     plugins: Files = None,
     out: Annotated[Path | None, option("--out", "BUNDLE", "By default DIR-bundle.")] = None,
     overwrite: Overwrite = False,

@@ -49,3 +49,18 @@ WhichModel = Annotated[
     str | None,
     option("--model", "NAME", "Which, if DIR has several; or where file.py:function is."),
 ]
+Datasets = Annotated[
+    Names, option("--dataset", "NAME", "A name, folder or .npz. Repeat it for a matrix.")
+]
+Models = Annotated[
+    Names,
+    option("--model", "NAME", "A name, timm:NAME, hf:NAME or file.py:function. Likewise."),
+]
+Workers = Annotated[
+    str | None,
+    option("--workers", "N", "Run the jobs in N processes, or in one per GPU: gpus."),
+]
+Threads = Annotated[int | None, option("--threads", "N", "CPU threads of each job.")]
+Slurm = Annotated[bool | None, typer.Option(help="Run the jobs on Slurm.", show_default=False)]
+DataRoot = Annotated[Path | None, option("--data-root", "DIR", "Holds downloads.")]
+UseCache = Annotated[bool | None, typer.Option(help="Reuse weights and outputs.")]

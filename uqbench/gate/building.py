@@ -73,7 +73,9 @@ def build_scoring(
 ) -> tuple[Scoring, dict[str, bytes]]:
     """Restore the scorer from the `files` of its family. Also return their content."""
     label = manifest["scorer"]
-    family = list(next(entry for entry in plan.entries if entry.label == label).family())
+    own = next(entry for entry in plan.entries if entry.label == label)
+    own = own.without({entry.label for entry in own.family()} - manifest["versions"].keys())
+    family = list(own.family())
     for entry in family:
         version, code = manifest["versions"][entry.label]
         if str(entry.scorer.version) != str(version):
@@ -84,5 +86,5 @@ def build_scoring(
         if len({code, source_hash(type(entry.scorer))} - {None}) > 1:
             raise InputError(f"the code of {entry.label} has changed since its scores were made")
     present = {e.label: files[e.label] for e in family if files[e.label].is_file()}
-    scoring = Scoring(plan, label, network, {k: read_state(v) for k, v in present.items()})
+    scoring = Scoring(plan, own, network, {k: read_state(v) for k, v in present.items()})
     return scoring, {name: path.read_bytes() for name, path in present.items()}

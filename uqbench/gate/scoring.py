@@ -17,6 +17,7 @@ from uqbench.fields import Fields
 from uqbench.images import ArrayImages
 from uqbench.inference import Inference
 from uqbench.job import batch_size
+from uqbench.lineup import Entry
 from uqbench.network import Network
 from uqbench.outputs import Outputs, Source
 from uqbench.panel import Panel
@@ -33,12 +34,11 @@ class Scoring:
     def __init__(
         self,
         plan: Plan,
-        label: str,
+        entry: Entry,
         network: Network | None,
         states: Mapping[str, Mapping[str, Any]],
     ) -> None:
-        self.plan, self.network = plan, network
-        self.entry = next(entry for entry in plan.entries if entry.label == label)
+        self.plan, self.network, self.entry = plan, network, entry
         inference, splits = None, {}
         if network:
             inference = Inference(
@@ -51,11 +51,11 @@ class Scoring:
             Data(splits), plan.task, inference, None, 0, 1, plan.device, Cache(None)
         )
         self._panel = Panel([self.entry], self._source, plan.find_model)
-        for entry in self._panel.entries:
-            sampler = plan.samplers.get(entry.sampler) if "samples" in entry.scorer.needs else None
+        for one in self._panel.entries:
+            sampler = plan.samplers.get(one.sampler) if "samples" in one.scorer.needs else None
             if sampler and sampler.prepares:
                 raise InputError(f"{sampler.name} needs training images, which no gate holds")
-            self._panel.fitted[entry.label] = self._restored(entry.label, entry.scorer, states)
+            self._panel.fitted[one.label] = self._restored(one.label, one.scorer, states)
 
     def signature(self) -> Tensor:
         """Return the model's outputs for fixed noise, which show a change in its code."""

@@ -12,7 +12,7 @@ from uqbench.board.ranking import ORIGIN
 from uqbench.costs import COSTS
 from uqbench.data import SHIFT, is_labelled
 from uqbench.gate.promise import class_name, has_classes, promise_in_words
-from uqbench.report import figures, stress_figures
+from uqbench.report import figures, round_figures, stress_figures
 from uqbench.report.drawing import data_url, save, styled
 from uqbench.report.tables import Grid, grid
 from uqbench.report.view import View, model_titles
@@ -53,9 +53,11 @@ def write_report(result: "Result", folder: Path) -> None:
     sections = [summary, *(_standings(result, views[0]) if len(views) > 1 else ())]
     for number, view in enumerate(views, 1):
         section = Section(_title(view), tables=list(_tables(view)), notes=_notes(view))
-        plots = (plot for draw in _PLOTS for plot in draw(view)) if view.scorers else ()
+        methods = view.cell.manifest["loss_kind"] == "place"
+        drawn = (figures.ranking, round_figures.rounds) if methods else _PLOTS
+        plots = (plot for draw in drawn for plot in draw(view)) if view.scorers else ()
         section.figures = _saved(plots, folder, f"{number}-" if len(views) > 1 else "")
-        if view.scorers and (private or view.cell.manifest["public"]):
+        if view.scorers and not methods and (private or view.cell.manifest["public"]):
             section.galleries = _galleries(view)
         sections.append(section)
     about = _shareable(result.leaderboard, result).drop_duplicates("scorer")

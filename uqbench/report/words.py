@@ -32,7 +32,8 @@ def findings(view: View) -> Iterator[str]:
 def _best(view: View) -> Iterator[str]:
     rows, name = view.ranked("test").to_dict("records"), view.metric.name
     best, baseline = rows[0], view.result.config.baseline
-    text = f"The best scorer is {best['scorer']}, with {name} {_value(best, name)}."
+    noun = "method" if view.cell.manifest["loss_kind"] == "place" else "scorer"
+    text = f"The best {noun} is {best['scorer']}, with {name} {_value(best, name)}."
     for rival in [*rows[1:2], *(row for row in rows[2:] if row["scorer"] == baseline)]:
         gap = abs(rival[name] - best[name])
         share = f" ({gap / abs(rival[name]):.1%})" if rival[name] else ""
@@ -48,7 +49,7 @@ def _best(view: View) -> Iterator[str]:
     if best["tied_with_best"] is not True:
         yield f"No claim of significance is made for {name} here."
         return
-    text = "Every other scorer is worse, at the 5% level."
+    text = f"Every other {noun} is worse, at the 5% level."
     if tied:
         text = f"At the 5% level it cannot be told from {_listed(tied)}."
     if len(view.cell.seeds) == 1:

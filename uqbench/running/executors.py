@@ -63,7 +63,9 @@ def _on_workers(jobs: Sequence[tuple[Work, int]], whole: Config) -> list[Outcome
         device = devices[slot % len(devices)] if devices else config.device
         config = config.model_copy(update={"device": device, "threads": config.threads or threads})
         try:
-            outcome: Outcome = pools[slot].submit(run_elsewhere, config, work.load, seed).result()
+            outcome: Outcome = (
+                pools[slot].submit(run_elsewhere, config, *work.recipe, seed).result()
+            )
         except Exception as error:
             pools[slot].shutdown(kill_workers=True)
             pools[slot], outcome = new_pool(), JobError(f"its worker gave up: {explain(error)}")
@@ -111,7 +113,7 @@ def _on_slurm(jobs: Sequence[tuple[Work, int]], whole: Config) -> list[Outcome]:
                 executor.submit(
                     _Requeueable(),
                     work.plan.config.model_copy(update={"threads": threads, "slurm": None}),
-                    work.load,
+                    *work.recipe,
                     seed,
                 )
                 for work, seed in jobs

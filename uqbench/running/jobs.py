@@ -17,7 +17,8 @@ from uqbench.fields import ANSWERS
 from uqbench.job import make_source, run_job
 from uqbench.loading import Setup
 from uqbench.metric import COLUMNS
-from uqbench.plan import Plan, make_plan
+from uqbench.plan import Plan, make_plan, make_ssl_plan
+from uqbench.semi.harness import run_lessons
 from uqbench.stored.manifest import make_manifest
 from uqbench.stored.runs import Run
 
@@ -33,6 +34,11 @@ class Work:
 
     plan: Plan
     load: Callable[[Plan], Setup]
+
+    @property
+    def recipe(self) -> tuple[Callable[[Config], Plan], Callable[[Plan], Setup]]:
+        """How another process gets from the config to the same plan and data."""
+        return make_ssl_plan if self.plan.learners else make_plan, self.load
 
     @property
     def title(self) -> str:
@@ -62,22 +68,28 @@ def run_seeds(work: Work, seeds: Sequence[int], *, announce: bool = True) -> lis
     for seed in seeds:
         try:
             with exact_arithmetic(), using_threads(config.threads):
-                job = run_job(plan, setup, make_source(plan, setup, seed, cache))
-                manifest = make_manifest(plan, setup, [job], cache)
+                run = (run_lessons if plan.learners else _run_scorers)(plan, setup, seed, cache)
         except DataError as error:
             return outcomes + [error] * (len(seeds) - len(outcomes))
         except Exception as error:
             outcomes.append(error)
             continue
-        loss = torch.tensor(job.samples["test"].table["loss"].to_numpy())
-        review = plan.task.review(loss, setup.data) if plan.supplied else []
-        outcomes.append(Run(manifest | {"notes": notes, "review": review}, [job]))
+        outcomes.append(replace(run, manifest={"review": [], **run.manifest, "notes": notes}))
     return outcomes
 
 
-def run_elsewhere(config: Config, load: Callable[[Plan], Setup], seed: int) -> Outcome:
+def _run_scorers(plan: Plan, setup: Setup, seed: int, cache: Cache) -> Run:
+    job = run_job(plan, setup, make_source(plan, setup, seed, cache))
+    loss = torch.tensor(job.samples["test"].table["loss"].to_numpy())
+    review = plan.task.review(loss, setup.data) if plan.supplied else []
+    return Run(make_manifest(plan, setup, [job], cache) | {"review": review}, [job])
+
+
+def run_elsewhere(
+    config: Config, planner: Callable[[Config], Plan], load: Callable[[Plan], Setup], seed: int
+) -> Outcome:
     """Run one job in a worker. Errors come back as plain ones, which can always be sent."""
-    (outcome,) = run_seeds(Work(make_plan(config), load), [seed], announce=False)
+    (outcome,) = run_seeds(Work(planner(config), load), [seed], announce=False)
     if isinstance(outcome, Exception):
         return _plain(outcome, InputError if isinstance(outcome, InputError) else JobError)
     for samples in outcome.jobs[0].samples.values():

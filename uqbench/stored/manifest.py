@@ -4,6 +4,7 @@ import json
 import platform
 import re
 from collections.abc import Sequence
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from uqbench.lineup import Entry
 from uqbench.loading import Setup
 from uqbench.plan import Plan
 from uqbench.plugin import Plugin
+from uqbench.registry import Registry
 from uqbench.saved import COLUMN
 from uqbench.stored.folders import FORMAT_VERSIONS
 from uqbench.user_code import code_files, file_of, source_hash
@@ -29,20 +31,7 @@ _PACKAGES = ("uqbench", "torch", "torchvision", "numpy", "pandas", "netcal", "pl
 
 def make_manifest(plan: Plan, setup: Setup, jobs: Sequence[Job], cache: Cache) -> dict[str, Any]:
     """Describe a run in plain JSON values."""
-
-    def described(plugin: Plugin) -> dict[str, Any]:
-        origin = plan.registry.origin(type(plugin))
-        return {
-            "name": plugin.name,
-            "version": plugin.version,
-            "distribution": origin.distribution,
-            "distribution_version": origin.version,
-            # Work in progress changes without a new version.
-            "code": None if origin.distribution == "uqbench" else source_hash(type(plugin)),
-            "file": file_of(type(plugin)),
-            "citation": plugin.citation,
-            "options": plugin.options,
-        }
+    described = partial(describe, registry=plan.registry)
 
     def contestant(entry: Entry) -> dict[str, Any]:
         sampler = plan.samplers.get(entry.sampler) if "samples" in entry.scorer.needs else None
@@ -58,7 +47,8 @@ def make_manifest(plan: Plan, setup: Setup, jobs: Sequence[Job], cache: Cache) -
 
     data, names = setup.data, plan.config.names
     saved = data.splits["test"].saved
-    entries = {e.label: e for entry in plan.entries for e in entry.family()}
+    unscored = jobs[0].samples["test"].unscored()
+    entries = {e.label: e.without(unscored) for entry in plan.entries for e in entry.family()}
     shifts = {shift.name: described(shift) for shift, _ in plan.shifts.values()}
     manifest = plain(
         {
@@ -97,6 +87,22 @@ def make_manifest(plan: Plan, setup: Setup, jobs: Sequence[Job], cache: Cache) -
     manifest["model_code"] = list(code_files(manifest["plugins"]["model"]).values())
     manifest["origin"]["code"] = code_files([manifest["config"], manifest["plugins"]])
     return dict(manifest | setup.inherited)
+
+
+def describe(plugin: Plugin, registry: Registry) -> dict[str, Any]:
+    """Say what a plugin is, where it is from, and how it is set up."""
+    origin = registry.origin(type(plugin))
+    return {
+        "name": plugin.name,
+        "version": plugin.version,
+        "distribution": origin.distribution,
+        "distribution_version": origin.version,
+        # Work in progress changes without a new version.
+        "code": None if origin.distribution == "uqbench" else source_hash(type(plugin)),
+        "file": file_of(type(plugin)),
+        "citation": plugin.citation,
+        "options": plugin.options,
+    }
 
 
 def summary(split: Split, cache: Cache) -> dict[str, Any]:

@@ -82,6 +82,10 @@ def one_run(folder: Path, dataset: str | None, model: object) -> Run:
             f"say which run of {folder} is meant, by --dataset and --model or by its own folder. "
             f"It holds {listed}"
         )
+    if chosen[0].manifest["loss_kind"] == "place":
+        raise InputError(
+            f"{folder} is a semi-supervised run, which has no scorers or stored weights"
+        )
     return chosen[0]
 
 
@@ -100,6 +104,7 @@ def _write_split(samples: Samples, path: Path) -> None:
         "tallies": {column: tally.tolist() for column, tally in samples.tallies.items()},
         "settled": samples.settled,
         "costs": samples.costs,
+        "rounds": samples.rounds,
     }
     table.to_parquet(path, index=False)
 
@@ -129,4 +134,5 @@ def _read_split(path: Path, size: int) -> Samples:
         {column: np.array(tally) for column, tally in details.get("tallies", {}).items()},
         details.get("costs", {}),
         details.get("settled", {}),
+        details.get("rounds", {}),
     )

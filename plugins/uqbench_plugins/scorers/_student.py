@@ -91,7 +91,8 @@ class Student(Scorer):
             usual |= {"batch_size": 256, "lr": 0.002}
         given = self.training.model_dump(exclude_unset=True)
         steps = max(1, count // int((usual | given)["batch_size"]))
-        return Recipe(**usual | {"epochs": max(_EPOCHS, -(-_FEWEST_STEPS // steps))} | given)
+        usual["epochs"] = max(_EPOCHS, -(-_FEWEST_STEPS // steps))
+        return Recipe(**usual | given)
 
     def state_dict(self) -> dict[str, Any]:
         first: Any = self._encoder.network if self._encoder else self._networks[0]

@@ -74,7 +74,8 @@ class RelativeMahalanobis(Mahalanobis):
 
     def score(self, batch: Batch) -> Tensor:
         offsets: Tensor = precise(batch.features) @ self._whitening - self._middle
-        return super().score(batch) + offsets.square() @ self._variances.reciprocal()
+        background: Tensor = offsets.square() @ self._variances.reciprocal()
+        return super().score(batch) + background
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"middle": self._middle, "variances": self._variances}

@@ -33,7 +33,7 @@ class Stack(Scorer):
     fit_needs = frozenset({"members", "loss"})
     needs_all_members = False
 
-    of: Annotated[list[str], Field(min_length=1)] = ["sr", "second-opinion", "margin", "knn"]  # noqa: RUF012
+    of: Annotated[list[str], Field(min_length=1)] = ["sr", "second-opinion", "tta"]  # noqa: RUF012
     """The members. The first is the fallback."""
 
     @property

@@ -1,0 +1,1 @@
+"""Ways to learn from a few labels and many unlabelled images."""

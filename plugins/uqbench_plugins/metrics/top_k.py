@@ -1,0 +1,35 @@
+"""The accuracy of a semi-supervised method."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from uqbench import Counts, Floats, Metric, Outcomes, hookimpl
+
+
+class Top1(Metric):
+    """The share of test images whose true class is the likeliest."""
+
+    name = "top1"
+    needs = frozenset({"score"})
+    higher_is_better = True
+    loss_kinds = frozenset({"place"})
+    k: ClassVar[int] = 1
+
+    def compute(self, outcomes: Outcomes) -> float:
+        return float(np.mean(-outcomes.score < self.k))
+
+    def weighted(self, outcomes: Outcomes, counts: Counts) -> Floats:
+        return np.asarray(counts @ (-outcomes.score < self.k) / counts.sum(1))
+
+
+class Top5(Top1):
+    """The share whose true class is among the five likeliest."""
+
+    name = "top5"
+    k = 5
+
+
+@hookimpl
+def uqbench_metrics() -> list[type[Metric]]:
+    return [Top1, Top5]

@@ -1,0 +1,175 @@
+"""Hide most labels, let each method learn, and judge it with what was hidden."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from uqbench.cache import Cache
+from uqbench.costs import Clock
+from uqbench.data import Split
+from uqbench.errors import DataError, InputError
+from uqbench.job import Job, source_of
+from uqbench.loading import Setup
+from uqbench.network import Network
+from uqbench.panel import Panel
+from uqbench.plan import Plan
+from uqbench.samples import Samples, score_split
+from uqbench.seeding import seeded
+from uqbench.semi.learner import Learner, Lesson, Pool
+from uqbench.splits import by_class, partition
+from uqbench.stored.manifest import describe, make_manifest, plain
+from uqbench.stored.runs import Run
+from uqbench.training import Trainer
+
+_FEWEST_LABELS = 8
+
+
+def run_lessons(plan: Plan, setup: Setup, seed: int, cache: Cache) -> Run:
+    """Train every method with one seed. Its `score:` column is minus the true class's place."""
+    test = setup.data.splits["test"]
+    harness = _Harness(plan, setup, seed, cache, *hide_labels(setup.data.splits["train"], plan))
+    table = pd.DataFrame({"id": test.ids, "group": test.groups, "labels": test.labels.numpy()})
+    samples, hashes = Samples(table), {}
+    for label, learner in plan.learners.items():
+        column, clock = f"score:{label}", Clock()
+        start, samples.rounds[column] = clock.now(), []
+        try:
+            with seeded(plan.device, seed, "method", learner.name):
+                network = learner.fit(harness.lesson(label, learner, clock, samples.rounds[column]))
+            samples.costs[column] = {"fit_seconds": clock.now() - start}
+            table[column] = -harness.places(network).double().numpy()
+            hashes[label] = network.fingerprint()
+        except DataError:
+            raise
+        except Exception as error:
+            samples.problems[column] = error
+    # The methods of one protocol are ranked together, as the scorers of one model are.
+    config, counts = plan.config, (len(harness.labelled), len(harness.hidden))
+    protocol = [plan.model, config.training, config.split_seed, config.ssl.steps, counts]
+    record = {"seed": seed, "weights": cache.fingerprint(plain(protocol)), "methods": hashes}
+    job = Job(seed, {"test": samples}, {}, record, [])
+    manifest = make_manifest(replace(plan, entries=[]), setup, [job], cache)
+    return Run(_as_methods(manifest, plan, counts), [job])
+
+
+def hide_labels(train: Split, plan: Plan) -> tuple[Split, Split]:
+    """Keep the labels of a share of each class, and hide those of the rest, or of some of it."""
+    settings, seed = plan.config.ssl, plan.config.split_seed
+    labelled, hidden = by_class(train, settings.labels, seed, "labels")
+    if settings.unlabelled and settings.unlabelled < len(hidden):
+        rest = replace(train, images=None).take(hidden)
+        hidden = hidden[partition(rest, [settings.unlabelled / len(hidden)], seed, "pool")[0]]
+    if min(len(labelled), len(hidden)) < _FEWEST_LABELS:
+        raise DataError(
+            f"that leaves {len(labelled)} labelled and {len(hidden)} unlabelled samples; "
+            f"each needs at least {_FEWEST_LABELS}"
+        )
+    return train.take(labelled), train.take(hidden)
+
+
+@dataclass(frozen=True)
+class _Harness:
+    plan: Plan
+    setup: Setup
+    seed: int
+    cache: Cache
+    labelled: Split
+    hidden: Split
+
+    def lesson(
+        self, label: str, learner: Learner, clock: Clock, rounds: list[dict[str, Any]]
+    ) -> Lesson:
+        plan, preprocessing, labelled = self.plan, self.setup.preprocessing, self.labelled
+        assert plan.model and preprocessing and self.hidden.images  # noqa: PT018
+        classes = plan.task.outputs(self.setup.data)
+
+        def record(network: Network, rows: Tensor, labels: Tensor) -> None:
+            with clock.paused():
+                right = labels.cpu() == self.hidden.labels[rows.cpu()]
+                found = {"round": len(rounds), "admitted": len(rows), "right": int(right.sum())}
+                rounds.append(
+                    found | {"test_accuracy": float((self.places(network) == 0).double().mean())}
+                )
+
+        lesson = Lesson(
+            labelled,
+            self.hidden.images,
+            classes,
+            plan.config.training,
+            plan.config.ssl.steps,
+            self.seed,
+            Trainer(plan.device, self.cache, f"network of {label}, seed {self.seed}", clock),
+            partial(plan.model.network, preprocessing, classes),
+            self._rank,
+            record,
+        )
+        if learner.ceiling:
+            whole = lesson.with_pseudo_labels(labelled, self.hidden.rows(), self.hidden.labels)
+            return replace(lesson, labelled=whole)
+        return lesson
+
+    def places(self, network: Network) -> Tensor:
+        """Count, for each test image, the classes that the network puts before the true one."""
+        test = self.setup.data.splits["test"]
+        assert test.images
+        logits = (
+            Pool(test.images, self.plan.config.training, self.plan.device).run(network)[0].cpu()
+        )
+        if not logits.isfinite().all():
+            raise InputError("its outputs are not finite")
+        return (
+            (logits.argsort(dim=1, descending=True, stable=True) == test.labels[:, None])
+            .int()
+            .argmax(1)
+        )
+
+    def _rank(
+        self, scorer: str, network: Network, train: Split, probe: Split | None
+    ) -> tuple[Tensor, Tensor]:
+        # The pool is scored as a test split is, under labels that say nothing.
+        blank = Split(self.hidden.ids, torch.zeros_like(self.hidden.labels), self.hidden.images)
+        splits = {"train": train, **({"probe": probe} if probe else {}), "test": blank}
+        setup = replace(self.setup, data=replace(self.setup.data, splits=splits))
+        source = source_of(self.plan, setup, copy.deepcopy(network), self.seed, self.cache)
+        entries = [entry for entry in self.plan.entries if entry.label == scorer]
+        panel = Panel(entries, source, self.plan.find_model)
+        panel.fit()
+        samples = score_split(panel, "test", [], self.plan.config.bins)
+        if problem := samples.problems.get(f"score:{scorer}"):
+            raise problem
+        columns = (samples.table[name].to_numpy() for name in (f"score:{scorer}", "predictions"))
+        scores, predictions = map(torch.tensor, columns)
+        return scores, predictions
+
+
+def _as_methods(manifest: dict[str, Any], plan: Plan, counts: tuple[int, int]) -> dict[str, Any]:
+    """Put the methods where a run has its scorers."""
+    entries = {entry.label: entry for entry in plan.entries}
+
+    def described(learner: Learner) -> Mapping[str, Any]:
+        family = [e.scorer for label in learner.scorers for e in entries[label].family()]
+        return describe(learner, plan.registry) | {
+            "access": "all labels" if learner.ceiling else "few labels",
+            "members": [],
+            "sampler": [describe(scorer, plan.registry) for scorer in family],
+            "outside_data": any(scorer.outside_data for scorer in family),
+            "unranked": learner.ceiling,
+        }
+
+    manifest["plugins"]["scorers"] = plain({k: described(v) for k, v in plan.learners.items()})
+    share = f", {100 * plan.config.ssl.labels:g}% labels"
+    return manifest | {
+        "ranked": list(plan.learners),
+        "loss_kind": "place",
+        "supplied": True,
+        "model": manifest["model"] + share,
+        "public_model": manifest["public_model"] + share,
+        "labelled": counts[0],
+        "unlabelled": counts[1],
+    }
