@@ -18,7 +18,7 @@ from uqbench.preprocessing import Preprocessing
 from uqbench.samples import Samples, score_split
 from uqbench.scorer import Scorer
 from uqbench.seeding import seeded
-from uqbench.tensor_files import encode_state
+from uqbench.tensor_files import State, separate
 from uqbench.thumbnails import make_thumbnails
 from uqbench.training import Trainer
 
@@ -31,11 +31,11 @@ class Job:
 
     seed: int
     samples: dict[str, Samples]
-    states: dict[str, bytes]
-    """Each fitted scorer's state, as the content of a safetensors file."""
+    states: dict[str, State]
+    """Each fitted scorer's."""
     record: dict[str, Any]
     problems: list[str]
-    weights: bytes | None = None
+    weights: State | None = None
     """The base model's, likewise, unless it was supplied."""
     thumbnails: dict[int, bytes] = field(default_factory=dict)
 
@@ -97,7 +97,7 @@ def run_job(plan: Plan, setup: Setup, source: Source) -> Job:
     for label, scorer in panel.fitted.items():
         try:
             if isinstance(scorer, Scorer) and (state := scorer.state_dict()):
-                states[label] = encode_state(state, version=scorer.version)
+                states[label] = separate(state, scorer.version)
         except Exception as error:
             problems.append(f"{label} failed: its state cannot be saved: {explain(error)}")
     options = {k: v.options for k, v in panel.fitted.items() if isinstance(v, Scorer) and v.options}
@@ -108,7 +108,7 @@ def run_job(plan: Plan, setup: Setup, source: Source) -> Job:
         "batch_size": source.batch_size,
         "scorer_options": options,
     }
-    weights = network.encoded() if network and not (plan.supplied or setup.weights) else None
+    weights = network.stored() if network and not (plan.supplied or setup.weights) else None
     config, images, thumbnails = plan.config, source.data.splits["test"].images, {}
     if images and (setup.public or config.include_private) and source.seed == min(config.seeds):
         thumbnails = make_thumbnails(images, samples["test"].table, panel.fitted)

@@ -12,7 +12,7 @@ from uqbench.errors import InputError
 from uqbench.fingerprints import Fingerprinter
 from uqbench.preprocessing import Preprocess, Preprocessing
 from uqbench.settings import suggest
-from uqbench.tensor_files import encode_state
+from uqbench.tensor_files import State, separate
 
 
 @dataclass
@@ -62,9 +62,9 @@ class Network(nn.Module):
         """Hash the weights."""
         return Fingerprinter()(self.state_dict())
 
-    def encoded(self) -> bytes:
-        """Return the module's weights as a safetensors file, which `--weights` can load."""
-        return encode_state(self.module.state_dict(), version="1")
+    def stored(self) -> State:
+        """Return the module's weights for a file, which `--weights` can load."""
+        return separate(self.module.state_dict())
 
     def stages(self, example: Tensor) -> list[nn.Module]:
         """Cut the module into steps where that is evident, given one prepared input."""

@@ -3,23 +3,30 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-from safetensors import safe_open
-from safetensors.torch import save, save_file
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+
+
+class State(NamedTuple):
+    """What a file will hold: tensors on the CPU, and the other values as JSON metadata."""
+
+    tensors: dict[str, torch.Tensor]
+    metadata: dict[str, str]
+
+    def write(self, path: Path) -> None:
+        """Write the file, without another copy in memory."""
+        try:
+            save_file(self.tensors, path, self.metadata)
+        except SafetensorError as error:
+            raise OSError(f"{path} cannot be written: {error}") from error
 
 
 def write_state(path: Path, state: Mapping[str, Any]) -> None:
-    """Store the tensors of `state` as tensors, and its other values as JSON metadata."""
-    tensors, metadata = _separate(state)
-    save_file(tensors, path, metadata)
-
-
-def encode_state(state: Mapping[str, Any], version: str) -> bytes:
-    """Return the content of such a file, marked with the version of its owner."""
-    tensors, metadata = _separate(state)
-    return save(tensors, metadata | {"version": str(version)})
+    """Store named tensors and JSON values."""
+    separate(state).write(path)
 
 
 def read_state(path: Path) -> dict[str, Any]:
@@ -29,7 +36,8 @@ def read_state(path: Path) -> dict[str, Any]:
         return {**json.loads((file.metadata() or {}).get("json", "{}")), **tensors}
 
 
-def _separate(state: Mapping[str, Any]) -> tuple[dict[str, torch.Tensor], dict[str, str]]:
+def separate(state: Mapping[str, Any], version: str = "1") -> State:
+    """Part a state for storing, and mark it with the version of its owner."""
     tensors: dict[str, torch.Tensor] = {}
     storages = set()
     for key, value in state.items():
@@ -39,4 +47,5 @@ def _separate(state: Mapping[str, Any]) -> tuple[dict[str, torch.Tensor], dict[s
             # safetensors refuses tensors that share memory, as tied weights do.
             tensors[key] = tensor.clone() if storage in storages else tensor
             storages.add(storage)
-    return tensors, {"json": json.dumps({k: v for k, v in state.items() if k not in tensors})}
+    others = json.dumps({k: v for k, v in state.items() if k not in tensors})
+    return State(tensors, {"json": others, "version": str(version)})

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from safetensors.torch import load
 from torch import nn
 
 from support import EIGHT, Tiny, Toy, Traffic, blobs, model_of, run, scores, value
@@ -79,7 +78,7 @@ def test_held_out_labels_reach_no_state_and_no_score(role):
     pd.testing.assert_frame_equal(plain.samples[columns], permuted.samples[columns])
     assert plain.jobs[0].states.keys() == {"ddu", "metaerr"}
     for name, state in plain.jobs[0].states.items():
-        ours, theirs = load(state), load(permuted.jobs[0].states[name])
+        ours, theirs = state.tensors, permuted.jobs[0].states[name].tensors
         assert all(torch.equal(ours[key], theirs[key]) for key in ours)
     assert plain.results.equals(permuted.results) == (role == "calibration")
 

@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 import torch
 from netcal.metrics import ECE
-from safetensors.torch import load
 from scipy.special import expit, softmax
 from scipy.stats import entropy, spearmanr
 from sklearn.isotonic import IsotonicRegression
@@ -78,7 +77,7 @@ def test_a_map_is_fitted_on_out_of_fold_scores():
     )
     result = evaluate(test, probe=probe, scorers=["isotonic:knn"], scorer={"knn": {"k": 1}})
     assert result.jobs[0].states["isotonic:knn"]
-    assert (load(result.jobs[0].states["isotonic:knn"])["values"] < 0).all()
+    assert (result.jobs[0].states["isotonic:knn"].tensors["values"] < 0).all()
 
 
 def test_a_probe_without_errors_maps_nothing():

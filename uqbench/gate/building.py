@@ -70,7 +70,7 @@ def own_network(
 
 def build_scoring(
     manifest: Mapping[str, Any], plan: Plan, network: Network | None, files: Mapping[str, Path]
-) -> tuple[Scoring, dict[str, bytes]]:
+) -> tuple[Scoring, dict[str, dict[str, Any]]]:
     """Restore the scorer from the `files` of its family. Also return their content."""
     label = manifest["scorer"]
     own = next(entry for entry in plan.entries if entry.label == label)
@@ -85,6 +85,5 @@ def build_scoring(
             )
         if len({code, source_hash(type(entry.scorer))} - {None}) > 1:
             raise InputError(f"the code of {entry.label} has changed since its scores were made")
-    present = {e.label: files[e.label] for e in family if files[e.label].is_file()}
-    scoring = Scoring(plan, own, network, {k: read_state(v) for k, v in present.items()})
-    return scoring, {name: path.read_bytes() for name, path in present.items()}
+    states = {e.label: read_state(files[e.label]) for e in family if files[e.label].is_file()}
+    return Scoring(plan, own, network, states), states

@@ -20,6 +20,7 @@ from uqbench.progress import progress_bar
 from uqbench.stored.folders import read_manifest, reading, write_csv, writing
 from uqbench.stored.recall import adopting, base_network, is_code, where_it_ran
 from uqbench.stored.runs import one_run
+from uqbench.tensor_files import write_state
 from uqbench.user_code import with_absolute_files
 
 WEIGHTS = "weights.safetensors"
@@ -30,7 +31,7 @@ class Gate:
     """Accepts inputs such that, with high probability, few of the accepted ones are errors."""
 
     def __init__(
-        self, manifest: dict[str, Any], scoring: Scoring, states: Mapping[str, bytes]
+        self, manifest: dict[str, Any], scoring: Scoring, states: Mapping[str, Mapping[str, Any]]
     ) -> None:
         self.manifest = manifest
         self.threshold = float(manifest["threshold"])
@@ -116,9 +117,9 @@ class Gate:
 
         with writing(Path(out).expanduser(), self.manifest, overwrite=overwrite) as new:
             for label, state in self._states.items():
-                (new / state_name(label)).write_bytes(state)
+                write_state(new / state_name(label), state)
             if network := self._scoring.network:
-                (new / WEIGHTS).write_bytes(network.encoded())
+                network.stored().write(new / WEIGHTS)
             write_csv(self.by_split, new / "splits.csv")
             write_csv(self.by_class, new / "classes.csv")
             write_gate_report(self, new)

@@ -78,7 +78,7 @@ def write_bundle(
                 _write_split(split, *split_files(new, role))
             for seed in config["seeds"] if plan.model else ():
                 weights_file(new, seed).parent.mkdir(exist_ok=True)
-                weights_file(new, seed).write_bytes(base_network(run, seed, plan).encoded())
+                base_network(run, seed, plan).stored().write(weights_file(new, seed))
             manifest |= _description(old, setup, new)
 
 

@@ -48,9 +48,9 @@ class Run:
             for role, samples in job.samples.items():
                 _write_split(samples, own / f"{file_name(role)}.parquet")
             for label, state in job.states.items():
-                (own / f"{file_name(label)}.safetensors").write_bytes(state)
+                state.write(own / f"{file_name(label)}.safetensors")
             if job.weights:
-                (own / _WEIGHTS).write_bytes(job.weights)
+                job.weights.write(own / _WEIGHTS)
             if job.thumbnails:
                 pictures = pd.DataFrame(job.thumbnails.items(), columns=["row", "png"])
                 pictures.to_parquet(own / _THUMBNAILS, index=False)

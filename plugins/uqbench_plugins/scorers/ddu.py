@@ -30,29 +30,32 @@ class Ddu(Scorer):
     def fit(self, data: FitData) -> None:
         features, labels = data.gather("features"), data.gather("labels")
         classes, counts = labels.unique(return_counts=True)
-        gaussians = [_principal_axes(features[labels == label]) for label in classes]
-        width = features.shape[1]
-        scatter = sum(
-            float(v.sum()) * (int(n) - 1) for (_, _, v), n in zip(gaussians, counts, strict=True)
-        )
+        width, means, variances, used = features.shape[1], [], [], 0
+        # One block for all classes, since joining their axes afterwards would double the memory.
+        block = features.new_empty(int(counts.clamp(max=width).sum()), width)
+        for label in classes:
+            mean, axes, spread = _principal_axes(features[labels == label])
+            block[used : used + len(axes)], used = axes, used + len(axes)
+            means.append(mean)
+            variances.append(spread)
+        scatter = sum(float(v.sum()) * (int(n) - 1) for v, n in zip(variances, counts, strict=True))
         if scatter == 0:
             raise Skip("the features do not vary within any class")
         self._jitter = self.ridge * scatter / (len(features) - len(classes)) / width
         data.notes.append(f"regulariser {self._jitter:.3g}")
-        self._means = torch.stack([mean for mean, _, _ in gaussians])
-        self._axes = [axes for _, axes, _ in gaussians]
-        self._variances = [variances for _, _, variances in gaussians]
+        self._means, self._axes, self._variances = torch.stack(means), block[:used], variances
         self._log_priors = (counts / len(features)).log()
 
     def score(self, batch: Batch) -> Tensor:
         features, densities = batch.features, []
-        for mean, axes, variances in zip(self._means, self._axes, self._variances, strict=True):
+        by_class = self._axes.split([len(variances) for variances in self._variances])
+        for mean, axes, variances in zip(self._means, by_class, self._variances, strict=True):
             centred = features - mean
             along = precise(centred @ axes.T).square()
             spread = precise(variances) + self._jitter
             energy = along @ spread.reciprocal() + spread.log().sum()
             if unspanned := len(mean) - len(axes):
-                across = (precise(centred).square().sum(1) - along.sum(1)).clamp(min=0)
+                across = (precise(centred.square_().sum(1)) - along.sum(1)).clamp(min=0)
                 energy += across / self._jitter + unspanned * math.log(self._jitter)
             densities.append(-0.5 * (energy + len(mean) * math.log(2 * math.pi)))
         return (torch.stack(densities, 1) + precise(self._log_priors)).logsumexp(1)
@@ -60,16 +63,16 @@ class Ddu(Scorer):
     def state_dict(self) -> dict[str, Any]:
         return {
             "jitter": self._jitter,
-            "ranks": [len(axes) for axes in self._axes],
+            "ranks": [len(variances) for variances in self._variances],
             "means": self._means,
-            "axes": torch.cat(self._axes),
+            "axes": self._axes,
             "variances": torch.cat(self._variances),
             "log_priors": self._log_priors,
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._jitter, self._means = state["jitter"], state["means"]
-        self._axes = list(state["axes"].split(state["ranks"]))
+        self._axes = state["axes"]
         self._variances = list(state["variances"].split(state["ranks"]))
         self._log_priors = state["log_priors"]
 
