@@ -85,6 +85,8 @@ def ssl(
     """
     protocol = {"methods": methods, "labels": labels, "steps": steps}
     tables = (settings, {"ssl": {k: v for k, v in protocol.items() if v is not None}}, *overrides)
+    if any(table.get(key) for table in tables for key in ("scorers", "add_scorers")):
+        raise InputError("ssl takes methods, not scorers; a scorer takes part as guided:SCORER")
     if config is None and not any(map(_names_a_dataset, tables)):
         config = DEFAULT_SSL_PRESET
     works = _planned(expand(config, *tables), make_ssl_plan)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 
 from uqbench.errors import explain
@@ -80,7 +80,12 @@ class Cache:
             if self.root and key:
                 # Without locks the work is only done twice.
                 with suppress(OSError, NotImplementedError):
-                    stack.enter_context(FileLock(self.root / "locks" / key))
+                    lock = FileLock(self.root / "locks" / key)
+                    try:
+                        stack.enter_context(lock.acquire(blocking=False))
+                    except Timeout:
+                        log.warning("Another run is training the same network; waiting for it.")
+                        stack.enter_context(lock)
             yield
 
 

@@ -51,6 +51,9 @@ class Checkpoints:
                 moments.setdefault(int(owner), {})[name] = value
         objective.load_state_dict(weights)
         optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
+        for weight, own in optimizer.state.items():
+            # A fused step pairs values by their place in memory, and weights may be channels-last.
+            own.update({k: torch.empty_like(weight).copy_(v) for k, v in own.items() if v.ndim > 1})
         self.clock.correction += self.latest[SECONDS]
         log.warning("Resuming a training after epoch %d.", self.latest["epochs"])
         return int(self.latest["epochs"])

@@ -1,5 +1,7 @@
 """The exceptions that mean something to the harness."""
 
+import traceback
+
 
 class InputError(ValueError):
     """The user's config, file or model cannot be used. The command exits with status 2."""
@@ -15,6 +17,15 @@ class JobError(Exception):
 
 class Skip(Exception):  # noqa: N818
     """A scorer or metric does not apply here. Its values stay empty, with this reason."""
+
+
+def released(error: Exception) -> Exception:
+    """Drop the variables that an error's frames hold, such as a network, so that it can be kept."""
+    cause: BaseException | None = error
+    while cause is not None:
+        traceback.clear_frames(cause.__traceback__)
+        cause = cause.__cause__ or cause.__context__
+    return error
 
 
 def explain(error: BaseException) -> str:

@@ -82,7 +82,7 @@ def line_up(config: Config, registry: Registry, default_sampler: str) -> list[En
     specs = [
         found for spec in specs for one in registry.expand(Scorer, spec) for found in _in_file(one)
     ]
-    wanted = _by_label([*specs, *column_scorers(config.score_columns, installed)])
+    wanted = by_label([*specs, *column_scorers(config.score_columns, installed)])
     entries: dict[str, Entry] = {}
 
     def resolve(label: str, above: tuple[str, ...] = ()) -> Entry:
@@ -124,19 +124,19 @@ def _in_file(spec: object) -> list[Any]:
     return scorers
 
 
-def _by_label(specs: Iterable[Any]) -> dict[str, Any]:
-    """An object or a class takes the place of the installed scorer of its name."""
+def by_label(specs: Iterable[Any]) -> dict[str, Any]:
+    """Key scorers or methods by name. An object or a class takes an installed one's place."""
     wanted: dict[str, Any] = {}
     for spec in specs:
         label = spec if isinstance(spec, str) else getattr(spec, "name", None)
         if not isinstance(label, str) or not label:
-            raise InputError(f"{spec!r} is neither the name of a scorer nor a Scorer with a name")
+            raise InputError(f"{spec!r} is neither a name nor a plugin that has one")
         if isinstance(spec, str):
             wanted.setdefault(label, spec)
         elif wanted.get(label, label) in (label, spec):
             wanted[label] = spec
         else:
-            raise InputError(f"two scorers are named {label!r}; give one another name")
+            raise InputError(f"two plugins are named {label!r}; give one another name")
     return wanted
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from uqbench.curve import Curve
 from uqbench.data import Split
-from uqbench.errors import DataError, Skip
+from uqbench.errors import DataError, Skip, released
 from uqbench.feed import Feed
 from uqbench.fields import Batch, Fields
 from uqbench.halving import Halving
@@ -58,7 +58,7 @@ class Panel:
             except DataError:
                 raise
             except Exception as error:
-                self.fitted[entry.label] = error
+                self.fitted[entry.label] = released(error)
             self.fit_seconds[entry.label] = self.source.clock.now() - start
         self.feed.release("train")
         self.feed.release("probe")

@@ -8,7 +8,7 @@ from uqbench.board.measuring import choose_metrics
 from uqbench.config import Config, load_config
 from uqbench.devices import find_device
 from uqbench.errors import InputError
-from uqbench.lineup import Entry, line_up
+from uqbench.lineup import Entry, by_label, line_up
 from uqbench.metric import Metric
 from uqbench.model import Model
 from uqbench.registry import Registry
@@ -81,14 +81,15 @@ def make_ssl_plan(config: Config, registry: Registry | None = None) -> Plan:
     )
     if config.ood or config.shifts or config.predictions is not None:
         raise InputError("ssl takes no ood, shifts or predictions")
-    for spec in (*settings.methods, *settings.method):
-        label = spec if isinstance(spec, str) else getattr(spec, "name", "")
+    if config.training.epochs or config.training.steps:
+        raise InputError("ssl sets the length of training by ssl.steps, not by training.epochs")
+    wanted = by_label(settings.methods)
+    for label in (*wanted, *settings.method):
         options = dict(settings.method.get(label, {}))
-        if label not in learners:
-            learners[label] = registry.create(Learner, options.pop("use", spec), options)
-    learners = dict(
-        list(learners.items())[: len({getattr(s, "name", s) for s in settings.methods})]
-    )
+        learners[label] = registry.create(
+            Learner, options.pop("use", wanted.get(label, label)), options
+        )
+    learners = {label: learners[label] for label in wanted}
     scorers = [label for learner in learners.values() for label in learner.scorers]
     splits = config.splits.model_copy(update={"probe": 0, "calibration": 0})
     usual = {"scorers": scorers or [config.baseline], "splits": splits, "metrics": []}

@@ -56,7 +56,9 @@ def by_class(split: Split, share: float, *stage: object) -> tuple[Tensor, Tensor
     if split.groups is None:
         strata = [split.rows()[split.labels == label] for label in split.labels.unique()]
     bare = replace(split, images=None)
-    chosen = torch.cat([rows[partition(bare.take(rows), [share], *stage)[0]] for rows in strata])
+    # Even a rare class gets one sample.
+    parts = (partition(bare.take(rows), [max(share, 1 / len(rows))], *stage)[0] for rows in strata)
+    chosen = torch.cat([rows[part] for rows, part in zip(strata, parts, strict=True)])
     inside = torch.isin(split.rows(), chosen)
     return split.rows()[inside], split.rows()[~inside]
 

@@ -25,7 +25,12 @@ def test_training_goes_on_from_its_last_epoch_to_the_same_weights(optimizer, mon
     monkeypatch.setattr("uqbench.checkpoints._SHORTEST_GAP", 0)
     monkeypatch.setattr("uqbench.checkpoints._MOST_OVERHEAD", 1e9)
     settings = {"training": QUICK | {"epochs": 5, "optimizer": optimizer, "shift": 1}}
-    settings |= {"scorers": "sr", "dataset": Toy(), "model": Tiny(), "device": "cpu"}
+    settings |= {
+        "scorers": "sr",
+        "dataset": Toy(),
+        "model": {"name": "small-cnn", "width": 4},
+        "device": "cpu",
+    }
     expected = run(**settings, cache=False).samples
 
     def interrupt(module, given):

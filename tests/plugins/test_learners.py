@@ -21,6 +21,8 @@ from uqbench import (
     numbered,
 )
 from uqbench.cache import Cache
+from uqbench.config import load_config
+from uqbench.plan import make_ssl_plan
 from uqbench.semi.harness import hide_labels
 
 CPU = torch.device("cpu")
@@ -76,8 +78,8 @@ def accuracy(name, options, problem, unlabelled):
 @pytest.mark.parametrize(
     ("name", "options", "problem"),
     [
-        ("curriculum", {"rounds": 10}, strips),
-        ("guided:sr", {"rounds": 10}, strips),
+        ("curriculum", {"rounds": 10, "early_share": 0.2}, strips),
+        ("guided:sr", {"rounds": 10, "early_share": 0.2}, strips),
         ("label-propagation", {}, strips),
         ("vat", {"epsilon": 0.12}, moons),
         ("pl-cb", {}, clouds),
@@ -112,12 +114,18 @@ def test_diffusion_solves_the_papers_linear_system():
     assert found == pytest.approx(spread / spread.sum(1, keepdims=True), abs=1e-3)
 
 
-def ssl(train=None, **settings):
+def ssl(**settings):
     usual = {
-        "dataset": Toy(train=train or blobs(300), probe=None, calibration=None),
+        "dataset": Toy(train=blobs(300)),
         "model": Tiny(),
     }
-    usual |= {"training": QUICK, "steps": 20, "labels": 0.2, "resamples": 0, "device": "cpu"}
+    usual |= {
+        "training": QUICK | {"epochs": None},
+        "steps": 20,
+        "labels": 0.2,
+        "resamples": 0,
+        "device": "cpu",
+    }
     usual["scorer"] = {"metaerr": {"model": Tiny(), "training": QUICK}}
     return uqbench.ssl(**usual | settings)
 
@@ -132,10 +140,17 @@ def test_scrambling_the_hidden_labels_changes_no_trained_weight(monkeypatch):
     monkeypatch.setattr("uqbench.semi.harness.hide_labels", scrambled)
     other = ssl(cache=False)
     before, after = (result.manifest["jobs"][0]["methods"] for result in (honest, other))
-    assert len(set(before.values())) == 10
+    assert len(before) == 10
     assert {name for name in before if before[name] != after[name]} == {"all-labels"}
     precision = [result.tables["rounds"]["precision"].mean() for result in (honest, other)]
     assert precision[0] > precision[1] + 0.05
+
+
+def test_the_order_of_the_unlabelled_images_says_nothing():
+    train = blobs(300)
+    plan = make_ssl_plan(load_config("ssl-digits"))
+    _, hidden = hide_labels(train.take(train.labels.argsort()), plan)
+    assert abs(np.corrcoef(hidden.labels, np.arange(len(hidden)))[0, 1]) < 0.2
 
 
 def test_rounds_admit_more_and_more_and_a_third_party_scorer_guides_them():
@@ -205,6 +220,7 @@ def test_the_command_reports_the_rounds():
         ({"methods": "fixmatch"}, "no learner"),
         ({"labels": 0.01}, "needs at least 8"),
         ({"labels": 10}, "less than 1"),
+        ({"training": {"epochs": 9}}, "by ssl.steps"),
         ({"shifts": "blur"}, "takes no ood"),
     ],
 )

@@ -23,4 +23,4 @@ def rounds(view: View) -> Iterator[Plot]:
         lines = [one.plot(means[s], marker=".", **line_style(n))[0] for n, s in enumerate(names)]
         one.set(xlabel="round", ylabel=title, xticks=means.index)
     legend(axes[1], lines, names)
-    yield Plot("rounds", figure, "Means over the seeds. The last round has the most steps.")
+    yield Plot("rounds", figure, "Means over the seeds. Round 0 has no pseudo-labels.")

@@ -2,14 +2,10 @@
 
 import logging
 import os
-import subprocess
-import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import partial
 from queue import SimpleQueue
-from typing import Any
 
 import torch
 
@@ -18,13 +14,11 @@ from uqbench.devices import gpus
 from uqbench.errors import InputError, JobError, explain
 from uqbench.progress import progress_bar
 from uqbench.running.jobs import Outcome, Work, run_elsewhere, run_seeds
+from uqbench.running.slurm import on_slurm
 
 log = logging.getLogger(__name__)
 
-_MOST_SLURM_THREADS = 8
-_SLURM_USUAL = {"job_name": "uqbench", "time": 240}
-_REQUEUES = 20
-_GRACE = 15
+_ANY_GPU = {"auto", "cuda"}
 
 
 def run_all(works: Sequence[Work]) -> list[list[Outcome]]:
@@ -35,7 +29,7 @@ def run_all(works: Sequence[Work]) -> list[list[Outcome]]:
     if config.slurm is not None and config.workers is not None:
         raise InputError("choose either workers or slurm")
     jobs = [(work, seed) for work in works for seed in work.plan.config.seeds]
-    outcomes = iter((_on_workers if config.slurm is None else _on_slurm)(jobs, config))
+    outcomes = iter((_on_workers if config.slurm is None else on_slurm)(jobs, config))
     return [[next(outcomes) for _ in work.plan.config.seeds] for work in works]
 
 
@@ -43,7 +37,7 @@ def _on_workers(jobs: Sequence[tuple[Work, int]], whole: Config) -> list[Outcome
     """Give each worker a pool of its own, so that a crash takes only its one job along."""
     from loky import ProcessPoolExecutor
 
-    devices = gpus() if whole.device in {"auto", "cuda"} else []
+    devices = gpus() if whole.device in _ANY_GPU else []
     if whole.workers == "gpus" and not devices:
         raise InputError("--workers gpus needs a GPU, and device auto or cuda")
     count = min(whole.workers if isinstance(whole.workers, int) else len(devices), len(jobs))
@@ -60,7 +54,9 @@ def _on_workers(jobs: Sequence[tuple[Work, int]], whole: Config) -> list[Outcome
 
     def carry_out(work: Work, seed: int) -> Outcome:
         slot, config = idle.get(), work.plan.config
-        device = devices[slot % len(devices)] if devices else config.device
+        device = (
+            devices[slot % len(devices)] if devices and config.device in _ANY_GPU else config.device
+        )
         config = config.model_copy(update={"device": device, "threads": config.threads or threads})
         try:
             outcome: Outcome = (
@@ -81,76 +77,3 @@ def _on_workers(jobs: Sequence[tuple[Work, int]], whole: Config) -> list[Outcome
         waiting.shutdown(wait=False, cancel_futures=True)
         for pool in list(pools):
             pool.shutdown(kill_workers=True)
-
-
-class _Requeueable:
-    """A job that submitit puts back in the queue at a time limit or a preemption."""
-
-    def __call__(self, *arguments: Any) -> Outcome:
-        return run_elsewhere(*arguments)
-
-    def checkpoint(self, *arguments: Any) -> Any:
-        """Ask for the same job again. The cache has its progress."""
-        from submitit.helpers import DelayedSubmission
-
-        return DelayedSubmission(self, *arguments)
-
-
-def _on_slurm(jobs: Sequence[tuple[Work, int]], whole: Config) -> list[Outcome]:
-    try:
-        import submitit
-    except ImportError:
-        raise InputError('submitit is not installed; add it with pip install ".[slurm]"') from None
-    asked = dict(whole.slurm or {})
-    usual = min(torch.get_num_threads(), _MOST_SLURM_THREADS)
-    threads = whole.threads or asked.get("cpus_per_task") or usual
-    logs = whole.cache_dir.absolute() / "slurm"
-    try:
-        executor = submitit.SlurmExecutor(logs / "%A", max_num_timeout=_REQUEUES)
-        executor.update_parameters(**_SLURM_USUAL | {"cpus_per_task": threads} | asked)
-        with executor.batch():
-            queued = [
-                executor.submit(
-                    _Requeueable(),
-                    work.plan.config.model_copy(update={"threads": threads, "slurm": None}),
-                    *work.recipe,
-                    seed,
-                )
-                for work, seed in jobs
-            ]
-    except (RuntimeError, ValueError) as error:
-        raise InputError(f"the jobs were not submitted to Slurm: {explain(error)}") from error
-    log.warning("Submitted %d jobs, from %s on. Logs are in %s.", len(jobs), queued[0].job_id, logs)
-    outcomes: list[Outcome] = []
-    try:
-        with progress_bar(f"Waiting for {len(jobs)} Slurm jobs", len(jobs)) as advance:
-            for job in queued:
-                outcomes.append(_awaited(job))
-                advance(1)
-    finally:
-        for job in queued[len(outcomes) :]:
-            job.cancel(check=False)
-    return outcomes
-
-
-def _awaited(job: Any) -> Outcome:
-    """Wait on the queue itself: submitit asks the accounting, which not every cluster keeps."""
-    listing = ["squeue", "--noheader", "--array", "--format=%i", "--me"]
-    pause = 1.0
-    while not job.paths.result_pickle.exists():
-        queue = subprocess.run(listing, capture_output=True, text=True, check=False)  # noqa: S603
-        gone = not queue.returncode and job.job_id not in queue.stdout.split()
-        # A shared file system may show the result some time after the job has ended.
-        time.sleep(_GRACE if gone else (pause := min(1.2 * pause, 60)))
-        if gone and not job.paths.result_pickle.exists():
-            return JobError(
-                f"Slurm job {job.job_id} ended without a result; see {job.paths.stderr}"
-            )
-    try:
-        outcome: Outcome = job.result()
-    except Exception as error:
-        return JobError(f"Slurm job {job.job_id}: {explain(error)[:300]}; see {job.paths.stderr}")
-    for path in (job.paths.result_pickle, job.paths.submitted_pickle):
-        with suppress(OSError):
-            path.unlink()
-    return outcome

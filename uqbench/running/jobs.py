@@ -12,7 +12,7 @@ import torch
 from uqbench.cache import Cache
 from uqbench.config import Config
 from uqbench.devices import exact_arithmetic
-from uqbench.errors import DataError, InputError, JobError, Skip, explain
+from uqbench.errors import DataError, InputError, JobError, Skip, explain, released
 from uqbench.fields import ANSWERS
 from uqbench.job import make_source, run_job
 from uqbench.loading import Setup
@@ -72,7 +72,7 @@ def run_seeds(work: Work, seeds: Sequence[int], *, announce: bool = True) -> lis
         except DataError as error:
             return outcomes + [error] * (len(seeds) - len(outcomes))
         except Exception as error:
-            outcomes.append(error)
+            outcomes.append(released(error))
             continue
         outcomes.append(replace(run, manifest={"review": [], **run.manifest, "notes": notes}))
     return outcomes

@@ -1,11 +1,13 @@
 """Hide most labels, let each method learn, and judge it with what was hidden."""
 
 import copy
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -13,7 +15,7 @@ from torch import Tensor
 from uqbench.cache import Cache
 from uqbench.costs import Clock
 from uqbench.data import Split
-from uqbench.errors import DataError, InputError
+from uqbench.errors import DataError, InputError, Skip, released
 from uqbench.job import Job, source_of
 from uqbench.loading import Setup
 from uqbench.network import Network
@@ -27,13 +29,16 @@ from uqbench.stored.manifest import describe, make_manifest, plain
 from uqbench.stored.runs import Run
 from uqbench.training import Trainer
 
+log = logging.getLogger(__name__)
+
 _FEWEST_LABELS = 8
 
 
 def run_lessons(plan: Plan, setup: Setup, seed: int, cache: Cache) -> Run:
     """Train every method with one seed. Its `score:` column is minus the true class's place."""
-    test = setup.data.splits["test"]
-    harness = _Harness(plan, setup, seed, cache, *hide_labels(setup.data.splits["train"], plan))
+    train, test = setup.data.splits["train"], setup.data.splits["test"]
+    setup = replace(setup, data=replace(setup.data, splits={"train": train, "test": test}))
+    harness = _Harness(plan, setup, seed, cache, *hide_labels(train, plan))
     table = pd.DataFrame({"id": test.ids, "group": test.groups, "labels": test.labels.numpy()})
     samples, hashes = Samples(table), {}
     for label, learner in plan.learners.items():
@@ -48,7 +53,7 @@ def run_lessons(plan: Plan, setup: Setup, seed: int, cache: Cache) -> Run:
         except DataError:
             raise
         except Exception as error:
-            samples.problems[column] = error
+            samples.problems[column] = released(error)
     # The methods of one protocol are ranked together, as the scorers of one model are.
     config, counts = plan.config, (len(harness.labelled), len(harness.hidden))
     protocol = [plan.model, config.training, config.split_seed, config.ssl.steps, counts]
@@ -70,7 +75,9 @@ def hide_labels(train: Split, plan: Plan) -> tuple[Split, Split]:
             f"that leaves {len(labelled)} labelled and {len(hidden)} unlabelled samples; "
             f"each needs at least {_FEWEST_LABELS}"
         )
-    return train.take(labelled), train.take(hidden)
+    # Images often come sorted by class, so their order would give the labels away.
+    order = torch.randperm(len(hidden), generator=torch.Generator().manual_seed(seed))
+    return train.take(labelled), train.take(hidden[order])
 
 
 @dataclass(frozen=True)
@@ -142,7 +149,11 @@ class _Harness:
         panel.fit()
         samples = score_split(panel, "test", [], self.plan.config.bins)
         if problem := samples.problems.get(f"score:{scorer}"):
-            raise problem
+            losses = panel.feed.outputs("probe").losses() if probe else None
+            if not (isinstance(problem, Skip) and losses is not None and np.ptp(losses) == 0):
+                raise problem
+            log.warning("%s has nothing to learn in one round, which admits at random.", scorer)
+            samples.table[f"score:{scorer}"] = 0.0
         columns = (samples.table[name].to_numpy() for name in (f"score:{scorer}", "predictions"))
         scores, predictions = map(torch.tensor, columns)
         return scores, predictions
@@ -153,12 +164,19 @@ def _as_methods(manifest: dict[str, Any], plan: Plan, counts: tuple[int, int]) -
     entries = {entry.label: entry for entry in plan.entries}
 
     def described(learner: Learner) -> Mapping[str, Any]:
-        family = [e.scorer for label in learner.scorers for e in entries[label].family()]
+        family = [e for label in learner.scorers for e in entries[label].family()]
         return describe(learner, plan.registry) | {
             "access": "all labels" if learner.ceiling else "few labels",
             "members": [],
-            "sampler": [describe(scorer, plan.registry) for scorer in family],
-            "outside_data": any(scorer.outside_data for scorer in family),
+            "sampler": [
+                [
+                    describe(e.scorer, plan.registry),
+                    e.grid,
+                    plan.samplers.get(e.sampler) if "samples" in e.scorer.needs else None,
+                ]
+                for e in family
+            ],
+            "outside_data": any(entry.scorer.outside_data for entry in family),
             "unranked": learner.ceiling,
         }
 

@@ -3,13 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
 from uqbench.data import Split, numbered
+from uqbench.halving import Halving
 from uqbench.images import Images
 from uqbench.network import Network
 from uqbench.plugin import Plugin
@@ -50,10 +51,16 @@ class Pool:
     def run(self, network: Network) -> tuple[Tensor, Tensor | None]:
         """Return every image's logits and features, in evaluation mode and unaugmented."""
         training, logits, features = network.training, [], []
+        shape, halving = self.images.shape, Halving("The network")
+        size = min(_BATCH, max(4, _BATCH * 32 * 32 // (shape.height * shape.width)))
+
+        def part(batch: Tensor, rows: slice) -> None:
+            logits.append(network(batch[rows]).float())
+            features.extend([] if tap.features is None else [tap.features.float()])
+
         with network.eval().tapped() as tap:
-            for batch in self._decoded.batches(torch.arange(len(self)), _BATCH, self.device):
-                logits.append(network(batch).float())
-                features += [] if tap.features is None else [tap.features.float()]
+            for batch in self._decoded.batches(torch.arange(len(self)), size, self.device):
+                halving(len(batch), partial(part, batch))
         network.train(training)
         return torch.cat(logits), torch.cat(features) if features else None
 

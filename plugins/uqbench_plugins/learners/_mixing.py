@@ -9,16 +9,10 @@ from uqbench import Lesson, Network, Objective
 class TwoStreams(Objective):
     """Gets labelled batches from the loop, and fills each up with unlabelled images."""
 
-    progress: Tensor
-
     def __init__(self, network: Network, lesson: Lesson, labelled_share: float) -> None:
         super().__init__()
         self.network, self.pool, self.classes = network, lesson.pool(), lesson.classes
         self.drawn = max(2, round((1 - labelled_share) * lesson.recipe.batch_size))
-        self.register_buffer("progress", torch.zeros(()))
-
-    def before_epoch(self, epoch: int, epochs: int) -> None:
-        self.progress.fill_(epoch / epochs)
 
 
 def mixup(alpha: float, *batches: Tensor) -> list[Tensor]:

@@ -22,12 +22,9 @@ class Curriculum(Learner):
 
     scorer: str = "sr"
     rounds: Annotated[int, Field(ge=1, le=100)] = 5
-    early_share: Annotated[float, Field(gt=0, le=1)] = 0.25
-    """The share of the budget of steps that each round but the last gets."""
-
-    @classmethod
-    def claim(cls, spec: object) -> dict[str, Any] | None:
-        return cls.after_name(spec, "scorer")
+    early_share: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """The share of the budget of steps that each round but the last gets. A short
+    round leaves a poor teacher, whose errors the next one inherits."""
 
     @property
     def scorers(self) -> list[str]:
@@ -42,16 +39,15 @@ class Curriculum(Learner):
         rows = labels = torch.zeros(0, dtype=torch.long)
         for number in range(self.rounds + 1):
             # After the last round no scorer is fitted, so the probe's labels are free.
-            last, network = number == self.rounds, lesson.new_network(*[number][:number])
+            last = number == self.rounds
+            network = lesson.new_network() if last else lesson.new_network(number)
             train = lesson.with_pseudo_labels(lesson.labelled if last else own, rows, labels)
             objective = Supervised(network, cross_entropy)
             lesson.train(objective, train, share=1 if last else self.early_share)
             lesson.record(network, rows, labels)
             if not last:
                 scores, predictions = lesson.rank(self.scorer, network, train, probe)
-                # Images often come sorted by class, and must not be admitted in that order.
-                shuffled = torch.randperm(len(scores))
-                order = shuffled[scores[shuffled].argsort(descending=True, stable=True)]
+                order = scores.argsort(descending=True, stable=True)
                 rows = order[: len(scores) * (number + 1) // self.rounds].sort().values
                 labels = predictions[rows]
         return network
@@ -68,6 +64,10 @@ class Guided(Curriculum):
     citation = "MetaErr: Towards Predicting Error Patterns in Deep Neural Networks"
 
     scorer: str = "metaerr"
+
+    @classmethod
+    def claim(cls, spec: object) -> dict[str, Any] | None:
+        return cls.after_name(spec, "scorer")
 
     def _parts(self, lesson: Lesson) -> tuple[Split, Split | None]:
         return lesson.halves()

@@ -27,8 +27,9 @@ class Ict(Learner):
     name = "ict"
     citation = "Verma et al. 2019, arXiv:1903.03825"
 
-    alpha: PositiveFloat = 0.2
-    weight: NonNegativeFloat = 10.0
+    alpha: PositiveFloat = 1.0
+    """The authors' value on CIFAR-10. On SVHN they use 0.1."""
+    weight: NonNegativeFloat = 100.0
     """Of the squared error, which is a mean over the classes too."""
     decay: Annotated[float, Field(gt=0, lt=1)] | None = None
     """The teacher's: by default the paper's 0.999, or less so that it spans 2% of the steps."""
@@ -40,9 +41,12 @@ class Ict(Learner):
 
 
 class _Objective(TwoStreams):
+    step: Tensor
+
     def __init__(self, network: Network, lesson: Lesson, method: Ict) -> None:
         super().__init__(network, lesson, 0.5)
-        self.method = method
+        self.method, self.steps = method, lesson.steps
+        self.register_buffer("step", torch.zeros(()))
         self.teacher = copy.deepcopy(network).requires_grad_(requires_grad=False)
         self.decay = method.decay or min(0.999, max(0.5, 1 - 50 / lesson.steps))
 
@@ -56,7 +60,7 @@ class _Objective(TwoStreams):
         inputs, wanted = mixup(alpha, inputs, one_hot(targets, self.classes).float())
         unlabelled, guessed = mixup(alpha, unlabelled, guessed)
         logits = self.network(torch.cat([inputs, unlabelled])).float()
-        ramp = (-5 * (1 - self.progress / _RAMP).clamp(min=0).square()).exp()
+        ramp = (-5 * (1 - self.step.add_(1) / (_RAMP * self.steps)).clamp(min=0).square()).exp()
         consistency = mse_loss(logits[len(inputs) :].softmax(1), guessed.softmax(1))
         return (
             cross_entropy(logits[: len(inputs)], wanted) + self.method.weight * ramp * consistency

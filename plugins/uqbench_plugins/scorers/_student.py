@@ -1,9 +1,10 @@
 """What scorers share that train classifiers of their own on the probe's class labels."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import torch
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 from torch import Tensor, nn
 
 from uqbench import (
@@ -34,14 +35,22 @@ def smoothed_loss(logits: Tensor, targets: Tensor) -> Tensor:
     return nn.functional.cross_entropy(by_head, targets.flatten(), label_smoothing=_SMOOTHING)
 
 
+class StudentRecipe(Recipe):
+    """What is None follows from the images' size and number, and from any backbone."""
+
+    batch_size: Annotated[int, Field(ge=2)] | None = None  # type: ignore[assignment]
+    lr: PositiveFloat | None = None  # type: ignore[assignment]
+    shift: NonNegativeInt | None = None  # type: ignore[assignment]
+    weight_decay: NonNegativeFloat = 0.1
+
+
 class Student(Scorer):
     """Trains `model` from scratch, or a small head on the frozen features of a `backbone`."""
 
     model: ModelChoice = ModelChoice(name="pool-cnn")
     backbone: ModelChoice | None = None
     """A pretrained network, such as `hf:facebook/dinov2-small`. It takes the place of `model`."""
-    training: Recipe = Recipe()
-    """What is left unset is 15 epochs at batch size 64 and lr 0.01, with small shifts."""
+    training: StudentRecipe = StudentRecipe()
 
     _encoder: FrozenFeatures | None = None
 
@@ -85,14 +94,14 @@ class Student(Scorer):
         return model.network(model.preprocessing(shape), self._width)
 
     def _recipe(self, images: Images, count: int) -> Recipe:
-        usual: dict[str, Any] = {"batch_size": 64, "lr": 0.01, "weight_decay": 0.1}
+        usual = (
+            {"batch_size": 256, "lr": 0.002} if self.backbone else {"batch_size": 64, "lr": 0.01}
+        )
+        given = usual | self.training.model_dump(exclude_none=True)
+        steps = max(1, count // int(given["batch_size"]))
+        usual = {"epochs": max(_EPOCHS, -(-_FEWEST_STEPS // steps))}
         usual["shift"] = min(images.shape[1:]) // 16
-        if self.backbone:
-            usual |= {"batch_size": 256, "lr": 0.002}
-        given = self.training.model_dump(exclude_unset=True)
-        steps = max(1, count // int((usual | given)["batch_size"]))
-        usual["epochs"] = max(_EPOCHS, -(-_FEWEST_STEPS // steps))
-        return Recipe(**usual | given)
+        return Recipe.model_validate(usual | given)
 
     def state_dict(self) -> dict[str, Any]:
         first: Any = self._encoder.network if self._encoder else self._networks[0]
