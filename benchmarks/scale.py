@@ -1,6 +1,6 @@
 """Time and memory at usual and large sizes: python benchmarks/scale.py [PART ...].
 
-The parts are commands, formats, scorers, features and folders.
+The parts are commands, formats, scorers, features, folders and masks.
 """
 
 import os
@@ -129,7 +129,21 @@ def folders():
             show(f"{count:,} images of 64 px", f"run --dataset images {flags}")
 
 
-PARTS = {part.__name__: part for part in (commands, formats, scorers, features, folders)}
+def masks():
+    for count in (50, 500):
+        for folder in ("images", "masks"):
+            Path(folder).mkdir(exist_ok=True)
+        for number in range(count):
+            mask = rng.integers(21, size=(6, 8), dtype="u1").repeat(32, 0).repeat(32, 1)
+            Image.fromarray(mask).save(f"masks/{number}.png")
+            Image.fromarray(12 * mask).save(f"images/{number}.png")
+        Path("net.py").write_text("import torch\nbuild = torch.nn.Conv2d(1, 21, 1)")
+        flags = "--set splits.probe=0 --set splits.calibration=0 --scorer soft-dice --no-report"
+        title = f"{count} masks of 192 x 256, whose logits come to {count * 21 * 192 * 256 * 4 / 1e9:.2f} GB"
+        show(title, f"run --dataset . --model net.py:build {flags}")
+
+
+PARTS = {part.__name__: part for part in (commands, formats, scorers, features, folders, masks)}
 for name in sys.argv[1:] or PARTS:
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
         PARTS[name]()

@@ -1,9 +1,14 @@
+from .annotations import CocoResults as CocoResults
+from .annotations import as_masks as as_masks
+from .annotations import read_annotations as read_annotations
+from .annotations import read_json as read_json
 from .api import dry_run as dry_run
 from .api import evaluate as evaluate
 from .api import freeze as freeze
 from .api import leaderboard as leaderboard
 from .api import run as run
 from .api import ssl as ssl
+from .choosing import keys_of as keys_of
 from .conformance import check_scorer as check_scorer
 from .curve import Curve as Curve
 from .curve import Floats as Floats
@@ -21,6 +26,7 @@ from .errors import DataError as DataError
 from .errors import InputError as InputError
 from .errors import Skip as Skip
 from .fields import Batch as Batch
+from .fields import Fields as Fields
 from .fields import Rule as Rule
 from .frozen import FrozenFeatures as FrozenFeatures
 from .gate.deployed import Gate as Gate
@@ -45,6 +51,7 @@ from .recipe import Recipe as Recipe
 from .registry import Registry as Registry
 from .result import Result as Result
 from .sampler import Sampler as Sampler
+from .saved import table_split as table_split
 from .scaffold import new_plugin as new_plugin
 from .scorer import FitData as FitData
 from .scorer import Scorer as Scorer

@@ -8,7 +8,8 @@ from typing import Any
 import pandas as pd
 
 from uqbench.board.merging import merge_folders
-from uqbench.config import Config, load_config, presets
+from uqbench.choosing import task_config
+from uqbench.config import Config, presets
 from uqbench.data import ROLE_NAMES, Dataset
 from uqbench.errors import InputError
 from uqbench.loading import load_dataset, load_predictions
@@ -98,6 +99,7 @@ def evaluate(
     *overrides: Mapping[str, Any],
     probe: object = None,
     calibration: object = None,
+    annotations: object = None,
     soft_labels: object = None,
     out: str | Path | None = None,
     overwrite: bool = False,
@@ -120,15 +122,11 @@ def evaluate(
         )
     if misplaced := [key for key in _ONLY_FOR_RUN if any(key in t for t in (settings, *overrides))]:
         raise InputError(f"{misplaced[0]} is a setting of run, not of evaluate")
-    test = arrays or source
+    test, shortcuts = arrays or source, _shortcuts(None, None, soft_labels)
+    if annotations is not None:
+        shortcuts["task"] = (shortcuts["task"] or {}) | {"annotations": annotations}
     plan = make_plan(
-        load_config(
-            None,
-            {"scorers": [], "predictions": test},
-            settings,
-            _shortcuts(None, None, soft_labels),
-            *overrides,
-        )
+        task_config(None, {"predictions": test}, settings, shortcuts, *overrides, all_scorers=True)
     )
     usable = {*plan.task.column_names(), *ID_NAMES, *map(plain_name, plan.config.score_columns)}
     for key in arrays:

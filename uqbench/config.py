@@ -107,9 +107,14 @@ def presets() -> dict[str, Path]:
     return {path.stem: path for path in sorted(PRESETS.glob("*.toml"))}
 
 
-def load_config(source: str | Path | None, *overrides: Mapping[str, Any]) -> Config:
-    """Read a preset or a file, and apply the overrides in order. A value of None is not set."""
-    values = _read(DEFAULTS, ())
+def load_config(
+    source: str | Path | None, *overrides: Mapping[str, Any], under: Mapping[str, Any] | None = None
+) -> Config:
+    """Read a preset or a file, and apply the overrides in order. A value of None is not set.
+
+    `under` changes the defaults.
+    """
+    values = merge(_read(DEFAULTS, ()), under or {})
     if source is not None:
         path = _locate(str(source), Path())
         values = merge(values, _read(path, ()))

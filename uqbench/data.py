@@ -92,6 +92,8 @@ class Data:
     location: str = ""
     """The folder that the IDs are paths in."""
     notes: Sequence[str] = ()
+    source: str = ""
+    """The file of annotations, if the labels come from one."""
 
 
 class Inputs(NamedTuple):
@@ -111,6 +113,10 @@ class Dataset(Plugin, ABC):
     @abstractmethod
     def load(self, root: Path) -> Data:
         """Read the data. Downloads belong under `root`."""
+
+    def keys(self) -> set[str]:
+        """Say what the data holds, such as `targets` or `masks`, so that its task can be told."""
+        return set()
 
     def load_unlabelled(self, root: Path) -> Split:
         """Read the images that serve as an OOD set: by default those of the test split."""

@@ -11,7 +11,7 @@ from uqbench.errors import Skip
 if TYPE_CHECKING:
     from uqbench.scores import Scores
 
-ANSWERS = frozenset({"labels", "loss", "soft_labels"})
+ANSWERS = frozenset({"labels", "loss", "soft_labels", "meta_labels"})
 INTERNALS = frozenset({"features", "samples", "head", "model"})
 
 
@@ -39,6 +39,11 @@ class Fields:
 
     def __len__(self) -> int:
         return len(self._given["labels"])
+
+    def reads_answers(self, name: str) -> bool:
+        """Tell whether a field is, or is computed from, what only fitting and metrics may see."""
+        rule = None if name in self._given else next(self._usable_rules(name), None)
+        return name in ANSWERS or any(map(self.reads_answers, rule.sources if rule else ()))
 
     def __contains__(self, name: str) -> bool:
         return name in self._given or any(self._usable_rules(name))
@@ -94,6 +99,10 @@ class Batch:
     features: Tensor
     samples: Tensor
     """Sampled outputs, N x passes x classes."""
+    pixel_probs: Tensor
+    """Of a segmentation: N x classes x H x W."""
+    residuals: Tensor
+    """Of a regression, for metrics: each error in its predicted standard deviations."""
     head: nn.Linear
     model: nn.Module
     """Maps `inputs` to logits."""
@@ -101,6 +110,8 @@ class Batch:
     labels: Tensor
     """Only in `fit`, and for metrics."""
     soft_labels: Tensor
+    meta_labels: Tensor
+    """The loss in its parts, N x parts: one for each target of a regression."""
     loss: Tensor
     """Only in `fit`, and for metrics."""
 

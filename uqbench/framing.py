@@ -14,8 +14,13 @@ UNIT_SCALE = "values in [0, 1]"
 _NORMALISED = "normalised images"
 
 
-def settle_preprocessing(model: Model | None, data: Data) -> tuple[Preprocessing | None, Data]:
-    """Return the model's preprocessing, and data whose files decode to the size that it needs."""
+def settle_preprocessing(
+    model: Model | None, data: Data, *, whole: bool = False
+) -> tuple[Preprocessing | None, Data]:
+    """Return the model's preprocessing, and data whose files decode to the size that it needs.
+
+    `whole` images are squashed, and never cropped.
+    """
     images = data.splits["test"].images
     if images is None:
         if model is not None:
@@ -38,6 +43,7 @@ def settle_preprocessing(model: Model | None, data: Data) -> tuple[Preprocessing
                 "expects [0, 1]. Store them as uint8, or set model.mean and model.std for their "
                 "scale (0 and 1 change nothing)"
             )
+    frame = frame.model_copy(update={"squash": True, "crop": 1.0}) if whole else frame
     splits = {
         role: replace(split, images=split.images and split.images.framed(frame))
         for role, split in data.splits.items()

@@ -111,7 +111,7 @@ def run_job(plan: Plan, setup: Setup, source: Source) -> Job:
     weights = network.stored() if network and not (plan.supplied or setup.weights) else None
     config, images, thumbnails = plan.config, source.data.splits["test"].images, {}
     if images and (setup.public or config.include_private) and source.seed == min(config.seeds):
-        thumbnails = make_thumbnails(images, samples["test"].table, panel.fitted)
+        thumbnails = make_thumbnails(source, samples["test"].table, panel.fitted)
     return Job(source.seed, samples, states, record, problems, weights, thumbnails)
 
 

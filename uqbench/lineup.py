@@ -75,10 +75,14 @@ class Entry:
             raise InputError(f"fit_split must be train or probe, not {self.scorer.fit_split!r}")
 
 
-def line_up(config: Config, registry: Registry, default_sampler: str) -> list[Entry]:
+def line_up(config: Config, registry: Registry, default_sampler: str, task: str) -> list[Entry]:
     """Resolve the config's scorers. With none named, all installed ones take part."""
     installed = registry.names(Scorer)
-    specs = [*(config.scorers or [*installed, *config.scorer]), *config.add_scorers]
+    suited = {one.name for one in registry.installed(Scorer) if one.serves(task)}
+    specs = [
+        *(config.scorers or [*sorted(suited.intersection(installed)), *config.scorer]),
+        *config.add_scorers,
+    ]
     specs = [
         found for spec in specs for one in registry.expand(Scorer, spec) for found in _in_file(one)
     ]

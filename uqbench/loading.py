@@ -63,7 +63,9 @@ def load_dataset(plan: Plan) -> Setup:
         data = join_predictions(data, config.predictions, task, config.score_columns)
     data = assign_roles(data, config.splits, config.split_seed, supplied=plan.supplied)
     splits = {**data.splits, **{role: unlabelled(ood[role].ids, ood[role].images) for role in sets}}
-    preprocessing, data = settle_preprocessing(model, _finished(replace(data, splits=splits), sets))
+    data = _finished(replace(data, splits=splits), sets)
+    preprocessing, data = settle_preprocessing(model, data, whole=task.whole_images)
+    task.settle(data, model, preprocessing.size if preprocessing else None)
     data = add_shifts(data, plan.shifts, config.data_root, config.split_seed)
     title = model.title if model else title_of(config.predictions)
     if model and model.weights:
@@ -86,6 +88,7 @@ def load_predictions(plan: Plan, given: Mapping[str, object]) -> Setup:
         for role, one in given.items()
     }
     data = _finished(plan.task.enrich(data), sets)
+    plan.task.settle(data, None, None)
     return Setup(data, None, title_of(given["test"]), "saved", given=files)
 
 

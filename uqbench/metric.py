@@ -104,6 +104,10 @@ class Metric(Plugin, ABC):
         """In place of `per_sample`: return counts or sums, which are added up over the batches."""
         return None
 
+    def join(self, earlier: Any, new: Any) -> Any:
+        """Put a batch's tally together with that of the batches before it."""
+        return earlier + new
+
     def weighted(self, outcomes: Outcomes, counts: Counts) -> Floats:
         """Compute the value for each row of `counts`, a resample. Override it only for speed."""
         values = np.full(len(counts), np.nan)

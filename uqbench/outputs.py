@@ -13,13 +13,14 @@ from uqbench.costs import Clock
 from uqbench.curve import Floats
 from uqbench.data import Data, Split
 from uqbench.errors import DataError, Skip
-from uqbench.fields import Fields
+from uqbench.fields import Fields, Rule
 from uqbench.inference import FEATURES, OUTPUT, SAMPLES, Inference, Part
 from uqbench.progress import progress_bar
 from uqbench.task import Task
 
 STORED_BYTES = 2 << 30
 """A part larger than this on one split is handed over batch by batch and dropped."""
+_WHOLE_LOSS = Rule("meta_labels", ("loss",), lambda loss: loss[:, None])
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,7 @@ class Outputs:
                 where = slice(start, start + size)
                 fresh = self._compute(images, missing, start)
                 self._check(fresh[OUTPUT], start)
-                for part in missing:
+                for part in () if source.task.large_outputs else missing:
                     _store(stores, part, fresh[part], where, len(split))
                 yield self._fields(where, images, fresh)
                 advance(len(images))
@@ -150,7 +151,7 @@ class Outputs:
                     values[name] = value[where] if part in self._kept else value
             if "passes" in content:
                 self.sampled[part] = {key: content[key] for key in ("passes", "tail")}
-        return Fields(values, self.source.task.rules, self.source.device)
+        return Fields(values, (*self.source.task.rules, _WHOLE_LOSS), self.source.device)
 
     def _parts_for(self, needs: Collection[str]) -> set[str]:
         if self.source.inference is None:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from uqbench.curve import Curve
 from uqbench.data import Split
-from uqbench.errors import DataError, Skip, released
+from uqbench.errors import DataError, InputError, Skip, released
 from uqbench.feed import Feed
 from uqbench.fields import Batch, Fields
 from uqbench.halving import Halving
@@ -87,6 +87,8 @@ class Panel:
     def _check(self, entry: Entry) -> None:
         """Find what is missing before any time goes into fitting."""
         entry.check_needs()
+        if not entry.scorer.serves(self.source.task.name):
+            raise Skip(f"it is not for {self.source.task.name}")
         for member in self._members(entry) or entry.members:
             _of_member(member, self.fitted)
         if self.source.inference is None:
@@ -159,6 +161,10 @@ class Panel:
         members: Mapping[str, Scores],
         *stage: object,
     ) -> Scores:
+        for name in (*scorer.needs, *scorer.wants):
+            if fields.reads_answers(name):
+                raise InputError(f"{name} comes from the labels, so it can be in fit_needs only")
+
         def piece(rows: slice) -> Scores:
             own = {label: scores.take(rows) for label, scores in members.items()}
             batch = self.feed.batch(entry, scorer.needs, fields.take(rows), own)

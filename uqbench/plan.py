@@ -56,7 +56,10 @@ def make_plan(config: Config, registry: Registry | None = None) -> Plan:
     if model and config.score_columns:
         raise InputError("score_columns are read from saved predictions, and this run has none")
     entries = line_up(
-        config, registry, "" if model is None or model.sampled else config.default_sampler
+        config,
+        registry,
+        "" if model is None or model.sampled else config.default_sampler,
+        task.name,
     )
     sampled = {
         e.sampler for entry in entries for e in entry.family() if "samples" in e.scorer.needs
@@ -65,7 +68,9 @@ def make_plan(config: Config, registry: Registry | None = None) -> Plan:
         name: registry.create(Sampler, name, config.sampler.get(name))
         for name in sorted((sampled | config.sampler.keys()) - {""})
     }
-    metrics = choose_metrics(config, registry, [task.loss_kind], ood=bool(config.ood))
+    metrics = choose_metrics(
+        config, registry, [task.loss_kind], ood=bool(config.ood), task=task.name
+    )
     ood, shifts = list(map(parse_ood, config.ood)), plan_shifts(config.shifts, registry)
     if shifts and model is None:
         raise InputError("a shift changes the images, so it needs a model that can be run on them")
@@ -96,6 +101,8 @@ def make_ssl_plan(config: Config, registry: Registry | None = None) -> Plan:
     plan = make_plan(
         config.model_copy(update=usual | {"rank_by": load_config(None).rank_by}), registry
     )
+    if plan.task.loss_kind != "binary":
+        raise InputError(f"ssl needs one class for each image, and this is {plan.task.name}")
     if plan.supplied:
         raise InputError("ssl trains its model, so it takes no weights; set model.train if needed")
     ranking = {"rank_by": settings.rank_by, "baseline": settings.baseline, "splits": splits}

@@ -19,9 +19,16 @@ class Plugin:
     citation: ClassVar[str] = ""
     family: ClassVar[str] = ""
     """A name that selects several plugins at once, such as `adr`."""
+    tasks: ClassVar[frozenset[str]] = frozenset()
+    """The tasks that a scorer or a metric is for, if not all."""
 
     def __init__(self, **options: Any) -> None:
         self._set(options)
+
+    @classmethod
+    def serves(cls, task: str) -> bool:
+        """Tell whether the plugin is for the task of this name."""
+        return not cls.tasks or task in cls.tasks
 
     @classmethod
     def claim(cls, spec: object) -> dict[str, Any] | None:

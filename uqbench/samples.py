@@ -42,14 +42,16 @@ class Samples:
 def score_split(panel: Panel, role: str, metrics: Sequence[Metric], bins: int) -> Samples:
     """Make the columns `id`, `group`, `loss`, `score:LABEL` and so on."""
     outputs = panel.feed.outputs(role)
-    split, start = outputs.split, 0
+    split, start, kept = outputs.split, 0, panel.source.task.kept
     columns: dict[str, Any] = {"id": split.ids, "group": split.groups}
     problems: dict[str, Exception] = {}
     tallies: dict[str, Any] = {}
     panel.score_seconds.clear()
     with progress_bar(f"Scoring {role}", len(split)) as advance:
         for fields in outputs.batches(panel.needs()):
-            found = _model_columns(fields, metrics, bins, tallies) if is_labelled(role) else {}
+            found = (
+                _model_columns(fields, kept, metrics, bins, tallies) if is_labelled(role) else {}
+            )
             found |= _scorer_columns(panel.score(fields, role, start))
             for column, values in found.items():
                 if isinstance(values, Exception):
@@ -102,13 +104,17 @@ def _scorer_columns(scores: Mapping[str, Scores | Exception]) -> dict[str, Any]:
 
 
 def _model_columns(
-    fields: Fields, metrics: Sequence[Metric], bins: int, tallies: dict[str, Any]
+    fields: Fields,
+    kept: Sequence[str],
+    metrics: Sequence[Metric],
+    bins: int,
+    tallies: dict[str, Any],
 ) -> dict[str, Any]:
     """Reduce a batch for the metrics. What they sum over the batches goes into `tallies`."""
     columns: dict[str, Any] = {"loss": per_sample(fields["loss"], len(fields))}
-    for name in ("labels", "predictions"):
-        if name in fields and fields[name].ndim == 1:
-            columns[name] = fields[name].cpu()
+    for name in ("labels", "predictions", *kept):
+        if name in fields and fields[name].shape[1:] in {(), (1,)}:
+            columns[name] = fields[name].cpu().flatten()
     for metric in metrics:
         if wide := metric.needs - COLUMNS:
             column = f"metric:{metric.name}"
@@ -120,7 +126,10 @@ def _model_columns(
                 if (tally := metric.tally(batch, bins)) is None:
                     columns[column] = per_sample(metric.per_sample(batch), len(fields))
                 else:
-                    tallies[column] = tally.numpy(force=True) + tallies.get(column, 0)
+                    new = tally.detach().cpu().numpy()
+                    tallies[column] = (
+                        metric.join(tallies[column], new) if column in tallies else new
+                    )
             except Exception as error:
                 columns[column] = error
     return columns

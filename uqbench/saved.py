@@ -5,15 +5,15 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 
-from uqbench.data import Data
+from uqbench.data import Data, Split, numbered, unlabelled
 from uqbench.errors import InputError
 from uqbench.fields import Batch
-from uqbench.matching import ID_NAMES, match_rows
+from uqbench.matching import id_column, match_rows
 from uqbench.scorer import Scorer
 from uqbench.table import Table
-from uqbench.table_files import read_table
 from uqbench.task import Task
 
 COLUMN = "column:"
@@ -48,16 +48,13 @@ def read_predictions(
     sources: Mapping[str, object], task: Task, score_columns: Sequence[str]
 ) -> Data:
     """Read one table of labels and predictions for each role."""
-    tables = {
-        role: read_table(source, task.column_names(), f"the {role} data")
-        for role, source in sources.items()
-    }
+    tables = {role: task.open(source, role, None) for role, source in sources.items()}
     return _with_scores(task.read(tables, None), tables, score_columns)
 
 
 def join_predictions(data: Data, source: object, task: Task, score_columns: Sequence[str]) -> Data:
     """Give each image the prediction with its file name. The train split has no use here."""
-    table = read_table(source, [*task.column_names(), *ID_NAMES], "the predictions")
+    table = task.open(source, "test", data)
     ids = np.concatenate([split.ids for split in data.splits.values()])
     sizes = np.cumsum([len(split) for split in data.splits.values()])
     matched = np.split(
@@ -73,6 +70,26 @@ def join_predictions(data: Data, source: object, task: Task, score_columns: Sequ
                 )
             tables[role] = table.take(rows)
     return _with_scores(task.read(tables, data), tables, score_columns) if tables else data
+
+
+def table_split(
+    table: Table,
+    role: str,
+    labels: torch.Tensor | None,
+    saved: Mapping[str, torch.Tensor],
+    columns: Mapping[str, str],
+) -> Split:
+    """Make a split with the table's groups, and with its IDs if they tell its rows apart."""
+    column = id_column(table, columns.get("id"))
+    ids = table.text(column) if column else None
+    if ids is None or len(pd.unique(ids)) < len(ids):
+        ids = numbered(role, len(table))
+    if labels is None:
+        return replace(unlabelled(ids, None), saved=saved)
+    groups = table.find(("group", "groups", "groupid"), columns.get("groups"))
+    if len(groups) > 1:
+        raise InputError(f"{table.source}: both {groups[0]} and {groups[1]} could be the groups")
+    return Split(ids, labels, None, table.text(groups[0]) if groups else None, saved)
 
 
 def column_fields(table: Table, columns: Sequence[str]) -> dict[str, torch.Tensor]:

@@ -1,16 +1,18 @@
 """A kind of prediction problem, reduced to one loss per sample."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from torch import Tensor, nn
 
-from uqbench.data import Data, Split
+from uqbench.data import Data, Split, is_labelled
 from uqbench.errors import InputError
-from uqbench.fields import Rule
+from uqbench.fields import Fields, Rule
+from uqbench.matching import ID_NAMES
 from uqbench.plugin import Plugin
 from uqbench.table import Table
+from uqbench.table_files import read_table
 from uqbench.training import Objective
 
 if TYPE_CHECKING:
@@ -27,8 +29,24 @@ class Task(Plugin, ABC):
     rules: ClassVar[Sequence[Rule]]
     """How fields follow from other fields; the first usable rule wins. One must give `loss`."""
 
+    defaults: ClassVar[Mapping[str, Any]] = {}
+    """Config keys that suit this task, such as `scorers`. The user's settings stand above them."""
+    loss_options: ClassVar[Sequence[str]] = ()
+    """The options that outputs and losses depend on. Merges compare them, and gates keep them."""
+    kept: ClassVar[Sequence[str]] = ()
+    """Further fields to store in `samples/`, where they have one value for each sample."""
+    whole_images: ClassVar[bool] = False
+    """Whether labels refer to places in the image, which is then squashed and never cropped."""
+    large_outputs: ClassVar[bool] = False
+    """Whether outputs are handed over batch by batch, and never kept or cached."""
+
     columns: dict[str, str] = {}  # noqa: RUF012
     """The column of saved predictions to use for a role, where its name does not say."""
+
+    @classmethod
+    def suits(cls, keys: Collection[str]) -> bool:
+        """Tell from the plain names of what data holds, such as `masks`, that it is ours."""
+        return False
 
     @abstractmethod
     def outputs(self, data: Data) -> int:
@@ -58,6 +76,11 @@ class Task(Plugin, ABC):
         """List the plain names by which the header of saved predictions is known, labels first."""
         return []
 
+    def open(self, source: object, role: str, known: Data | None) -> Table:
+        """Read a file of saved predictions into a table with one row for each sample."""
+        names = [*self.column_names(), *(ID_NAMES if known or not is_labelled(role) else ())]
+        return read_table(source, names, "the predictions" if known else f"the {role} data")
+
     def read(self, tables: Mapping[str, Table], known: Data | None) -> Data:
         """Make a split of each table. With `known`, add its predictions to that role's split."""
         raise InputError(f"the task {self.name} cannot read saved predictions")
@@ -74,6 +97,13 @@ class Task(Plugin, ABC):
     def prepare(self, data: Data, model: "Model | None") -> Data:
         """Bring the labels into the terms of the model."""
         return data
+
+    def settle(self, data: Data, model: "Model | None", size: tuple[int, int] | None) -> None:
+        """Fill in options that follow from the splits, or from the `size` of the model's input."""
+
+    def illustrate(self, images: Tensor, fields: Fields) -> Tensor:
+        """Add what the model said to a batch of images on the CPU, for the report's gallery."""
+        return images
 
     def check(self, fields: Mapping[str, Tensor], data: Data) -> None:
         """Raise a `DataError` if a model with these output fields cannot fit the data."""

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -9,10 +10,11 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 
-from uqbench.images import Images
+from uqbench.outputs import Outputs, Source
+from uqbench.task import Task
 
 _EACH = 8
-_LARGEST_SIDE = 128
+_LARGEST_SIDE = 192
 
 
 def gallery_rows(table: pd.DataFrame, label: str) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
@@ -25,21 +27,28 @@ def gallery_rows(table: pd.DataFrame, label: str) -> tuple[NDArray[np.intp], NDA
     return rising[:half][:_EACH], rising[half:][::-1][:_EACH]
 
 
-def make_thumbnails(images: Images, table: pd.DataFrame, labels: Iterable[str]) -> dict[int, bytes]:
+def make_thumbnails(source: Source, table: pd.DataFrame, labels: Iterable[str]) -> dict[int, bytes]:
     """Encode every scorer's gallery as PNG files, by row."""
     scored = (label for label in labels if f"score:{label}" in table)
     rows = sorted({int(r) for label in scored for part in gallery_rows(table, label) for r in part})
     if not rows:
         return {}
-    unit = images.in_unit_range()
-    batches = images.batches(torch.tensor(rows), _EACH, torch.device("cpu"))
-    return dict(zip(rows, (_png(one, unit=unit) for b in batches for one in b), strict=True))
+    chosen, task = source.data.splits["test"].take(torch.tensor(rows)), source.task
+    assert chosen.images
+    plain = type(task).illustrate is Task.illustrate
+    data = replace(source.data, splits={"test": chosen})
+    source = replace(source, data=data, inference=None if plain else source.inference)
+    unit, pictures = chosen.images.in_unit_range(), list[bytes]()
+    for fields in Outputs(source, "test", ()).batches(["inputs"]):
+        images = fields["inputs"].cpu()
+        images = images[:, :3] if images.shape[1] >= len("RGB") else images[:, :1]
+        if not unit:
+            images = (images - images.min()) / (images.max() - images.min()).clamp(min=1e-12)
+        pictures += map(_png, task.illustrate(images, fields))
+    return dict(zip(rows, pictures, strict=True))
 
 
-def _png(pixels: torch.Tensor, *, unit: bool) -> bytes:
-    pixels = pixels[:3] if len(pixels) >= len("RGB") else pixels[:1]
-    if not unit:
-        pixels = (pixels - pixels.min()) / (pixels.max() - pixels.min()).clamp(min=1e-12)
+def _png(pixels: torch.Tensor) -> bytes:
     array = (pixels.clamp(0, 1) * 255).round().byte().permute(1, 2, 0).squeeze(2).numpy()
     image, file = Image.fromarray(array), io.BytesIO()
     image.thumbnail((_LARGEST_SIDE, _LARGEST_SIDE))

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor, nn
 
+from uqbench.augmentation import augment_pair
 from uqbench.cache import Cache
 from uqbench.checkpoints import Checkpoints
 from uqbench.costs import SECONDS, Clock
@@ -145,9 +146,9 @@ class Trainer:
                     )
                     for step, (inputs, wanted) in enumerate(batches, epoch * steps):
                         optimizer.param_groups[0]["lr"] = _rate(recipe, step, epochs * steps)
-                        augmented = augment(inputs, recipe)
+                        augmented, moved = augment_pair(inputs, wanted, recipe)
                         with computing_in(recipe.precision, device):
-                            loss = compute(augmented, wanted)
+                            loss = compute(augmented, moved)
                         loss.backward()
                         optimizer.step()
                         optimizer.zero_grad()
@@ -181,19 +182,3 @@ def _rate(recipe: Recipe, step: int, steps: int) -> float:
         return recipe.lr
     done = (step + 0.5) / steps
     return recipe.lr * min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP))
-
-
-def augment(inputs: Tensor, recipe: Recipe) -> Tensor:
-    """Shift and mirror each image of a batch on its own, in one gather. Edges are repeated."""
-    if not (recipe.shift or recipe.flip):
-        return inputs
-    count, channels, height, width = inputs.shape
-    device = inputs.device
-    down, right = torch.randint(-recipe.shift, recipe.shift + 1, (2, count, 1), device=device)
-    rows = (torch.arange(height, device=device) + down).clamp(0, height - 1)
-    columns = (torch.arange(width, device=device) + right).clamp(0, width - 1)
-    if recipe.flip:
-        mirrored = torch.randint(2, (count, 1), device=device, dtype=torch.bool)
-        columns = torch.where(mirrored, columns.flip(1), columns)
-    pixels = (rows[:, :, None] * width + columns[:, None, :]).view(count, 1, -1)
-    return inputs.flatten(2).gather(2, pixels.expand(-1, channels, -1)).view_as(inputs)

@@ -5,12 +5,12 @@ import sys
 import pytest
 import torch
 
-from support import QUICK, TRAINED, cli, run
-from uqbench import InputError, Registry, Scorer, check_scorer, new_plugin
+from support import OF_CLASSES, QUICK, TRAINED, cli, run
+from uqbench import InputError, Scorer, check_scorer, new_plugin
 from uqbench.conformance import examine
 
 
-@pytest.mark.parametrize("name", Registry().names(Scorer))
+@pytest.mark.parametrize("name", [s.name for s in OF_CLASSES if not s.family])
 def test_every_built_in_scorer_conforms(name):
     meta = {"model": {"name": "small-cnn", "width": 8}, "training": QUICK | {"epochs": 5}}
     findings = check_scorer(name, scorer=dict.fromkeys(TRAINED, meta))

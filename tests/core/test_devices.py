@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 import torch
 
+import uqbench
 from support import QUICK, TRAINED, blobs, run
 from uqbench import Registry, Sampler, Scorer
 from uqbench.mock_device import MockDevice
@@ -71,3 +72,15 @@ def test_the_adapted_detectors_keep_their_tensors_on_the_device(on_mock_device):
     # The mock cannot follow the tensors of torch.func, which the gradient detectors use.
     names = [name for name in Registry().expand(Scorer, "pytorch-ood") if "/Grad" not in name]
     assert not on_mock_device(scorers=names).failures
+
+
+@pytest.mark.parametrize("preset", ["sine", "shapes-segmentation", "shapes-detection"])
+def test_the_other_tasks_keep_their_tensors_on_the_device(preset, monkeypatch):
+    quick = {"epochs": 1, "steps": 2, "precision": "float32", "flip": True}
+    settings = {"training": quick, "scorer": {"metaerr": {"training": quick}}, "resamples": 0}
+    settings["splits"] = {"probe": 0.05, "calibration": 0.05, "test": 0.05}
+    with MockDevice() as mock:
+        monkeypatch.setattr("uqbench.plan.find_device", lambda name: mock.device)
+        result = uqbench.run(preset, **settings)
+    assert not result.failures
+    assert result.leaderboard["rank"].max() >= 5

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import torch
 
-from support import QUICK, TRAINED, Tiny, Toy, blobs, run, scores, value
+from support import OF_CLASSES, QUICK, TRAINED, Tiny, Toy, blobs, run, scores, value
 from uqbench import Registry, Scorer
 from uqbench_plugins.models.small_cnn import SmallCnn
 
@@ -24,9 +24,7 @@ SAMPLED = {
 NEED_ARGUMENTS = {"pytorch-ood/MCM", "pytorch-ood/WeightedEBO"}
 
 
-@pytest.mark.parametrize(
-    "name", sorted({s.name for s in Registry().installed(Scorer)} - NEED_ARGUMENTS)
-)
+@pytest.mark.parametrize("name", sorted({s.name for s in OF_CLASSES} - NEED_ARGUMENTS))
 def test_every_scorer_agrees(name, tmp_path):
     torch.manual_seed(0)
     torch.save(Tiny().build((1, 8, 8), 3).state_dict(), tmp_path / "tiny.pt")

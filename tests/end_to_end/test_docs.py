@@ -43,6 +43,7 @@ def names(tmp_path, monkeypatch):
     pd.DataFrame({"file": files, "patient": np.arange(100) // 4}).to_csv("metadata.csv")
     Path("net.py").write_text("from support import matched_filter as build")
     torch.save(module.state_dict(), "checkpoint.pt")
+    np.savez("regression", targets=logits[:, 0], mean=logits[:, 1], std=np.linspace(1, 2, 100))
     variables = {"logits": logits, "labels": labels, "module": module}
     return variables | {"val_set": sets["probe"], "test_set": sets["test"], "__name__": "page"}
 

@@ -124,15 +124,12 @@ def test_nll_and_brier_match_sklearn():
     assert found == pytest.approx([sklearn.log_loss(labels, probs.numpy()), brier], abs=1e-6)
 
 
-@pytest.mark.parametrize("plugin", Registry().installed(Metric), ids=lambda plugin: plugin.name)
+@pytest.mark.parametrize(
+    "plugin", [m for m in Registry().installed(Metric) if m().band], ids=lambda plugin: plugin.name
+)
 def test_the_weighted_form_equals_repeating_rows(plugin):
     data = simulated(0, count=60) | {"values": np.linspace(0, 2, 60), "ood": np.arange(60) > 30}
     counts = np.random.default_rng(0).multinomial(60, np.ones(60) / 60, size=3)
-    repeated = [
-        Outcomes(tally=np.ones((2, 2)), **{k: v.repeat(row) for k, v in data.items()})
-        for row in counts
-    ]
+    repeated = [Outcomes(**{k: v.repeat(row) for k, v in data.items()}) for row in counts]
     expected = [plugin().compute(outcomes) for outcomes in repeated]
-    assert plugin().weighted(Outcomes(tally=np.ones((2, 2)), **data), counts) == pytest.approx(
-        expected
-    )
+    assert plugin().weighted(Outcomes(**data), counts) == pytest.approx(expected)

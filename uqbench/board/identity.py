@@ -117,7 +117,12 @@ def _weights(run: Run) -> dict[int, str | None]:
 
 def _inference(manifest: Mapping[str, Any]) -> object:
     task = manifest["plugins"]["task"]["name"]
-    return task, manifest["preprocessing"], manifest["config"]["precision"]
+    return (
+        task,
+        manifest.get("loss_options", {}),
+        manifest["preprocessing"],
+        manifest["config"]["precision"],
+    )
 
 
 def _recipe(manifest: Mapping[str, Any]) -> object:

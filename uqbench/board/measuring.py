@@ -35,6 +35,7 @@ def choose_metrics(
     kinds: Collection[LossKind],
     *,
     ood: bool,
+    task: str | None = None,
     across_models: bool = False,
 ) -> list[Metric]:
     """Resolve the config's metrics, by default all that suit these losses, and those that rank."""
@@ -44,6 +45,7 @@ def choose_metrics(
         metric.name
         for metric in installed
         if metric.loss_kinds.intersection(kinds) and (metric.family or metric.name in unique)
+        if task is None or metric.serves(task)
     ]
     ranking = {config.rank_by: {"scorer", "model"} if across_models else {"scorer"}}
     ranking |= {config.ood_rank_by: {"ood"}} if ood else {}

@@ -14,7 +14,7 @@ from uqbench.registry import Registry
 from uqbench.result import Result
 from uqbench.stored.runs import Run, read_runs
 
-_INHERITED = ("bins", "rank_by", "ood_rank_by")
+_INHERITED = ("bins", "rank_by", "ood_rank_by", "baseline", "headline")
 
 
 def merge_folders(folders: Sequence[Path], *overrides: Mapping[str, Any]) -> Result:
@@ -31,7 +31,10 @@ def merge_folders(folders: Sequence[Path], *overrides: Mapping[str, Any]) -> Res
     inherited: dict[str, Any] = {
         key: runs[0].manifest["config"][key]
         for key in _INHERITED
-        if len({run.manifest["config"][key] for run in runs}) == 1
+        if all(
+            run.manifest["config"].get(key, ...) == runs[0].manifest["config"].get(key)
+            for run in runs
+        )
     }
     notes = list(registry.problems)
     if "metrics" not in given:
@@ -48,10 +51,8 @@ def merge_folders(folders: Sequence[Path], *overrides: Mapping[str, Any]) -> Res
             raise InputError(f"{config.ood_rank_by} ranks OOD sets, and these runs have none")
 
     kinds = {run.manifest["loss_kind"] for run in runs}
-    if "place" in kinds:
-        if len(kinds) > 1:
-            raise InputError("semi-supervised runs cannot be merged with runs of scorers")
-        config = config.model_copy(update={"baseline": config.ssl.baseline})
+    if "place" in kinds and len(kinds) > 1:
+        raise InputError("semi-supervised runs cannot be merged with runs of scorers")
     has_ood = any(run.manifest["config"]["ood"] or run.manifest["ood_groups"] for run in runs)
     metrics = choose_metrics(config, registry, kinds, ood=has_ood, across_models=True)
     for run in runs:

@@ -79,7 +79,8 @@ def _measure(
     cell: Cell, config: Config, metrics: Sequence[Metric]
 ) -> Iterator[tuple[str, pd.DataFrame, Bands]]:
     """Yield each split's results and bands, and then those of the near and far means."""
-    metrics = [metric for metric in metrics if cell.manifest["loss_kind"] in metric.loss_kinds]
+    kind, task = cell.manifest["loss_kind"], cell.manifest["plugins"]["task"]["name"]
+    metrics = [metric for metric in metrics if kind in metric.loss_kinds and metric.serves(task)]
     roles = [role for role in cell.splits if not role.startswith("calibration")]
     done: dict[str, tuple[pd.DataFrame, Bands]] = {}
     with progress_bar("Measuring", len(roles)) as advance:

@@ -31,6 +31,7 @@ from uqbench.commands.options import (
     Seeds,
     Slurm,
     SoftLabels,
+    TaskName,
     Threads,
     UseCache,
     Verbose,
@@ -53,6 +54,7 @@ def run(
     predictions: Annotated[
         Path | None, option("--predictions", "FILE", "A black box's labels, in place of a model.")
     ] = None,
+    task: TaskName = None,
     ood: Ood = None,
     shifts: Annotated[
         Names, option("--shift", "NAME", "A shift, NAME:SEVERITY or all. Repeatable.")
@@ -142,6 +144,10 @@ def evaluate(
     calibration: Annotated[
         Path | None, option("--calibration", "FILE", "Held-out rows to set a threshold on.")
     ] = None,
+    annotations: Annotated[
+        Path | None, option("--annotations", "FILE", "The COCO annotations of a result file.")
+    ] = None,
+    task: TaskName = None,
     ood: Ood = None,
     soft_labels: SoftLabels = None,
     score_columns: Columns = None,

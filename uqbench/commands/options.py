@@ -64,3 +64,4 @@ Threads = Annotated[int | None, option("--threads", "N", "CPU threads of each jo
 Slurm = Annotated[bool | None, typer.Option(help="Run the jobs on Slurm.", show_default=False)]
 DataRoot = Annotated[Path | None, option("--data-root", "DIR", "Holds downloads.")]
 UseCache = Annotated[bool | None, typer.Option(help="Reuse weights and outputs.")]
+TaskName = Annotated[str | None, option("--task", "NAME", "By default told from the data's keys.")]

@@ -57,6 +57,8 @@ def set_threshold(
         raise InputError(f"{label} has no scores: {explain(problem)}")
     for leak in filter(_LEAK.match, manifest["notes"]):
         log.warning("The bound is too hopeful if the model or scorer has seen these. %s", leak)
+    if tolerance is None and manifest["loss_kind"] == "unbounded":
+        raise InputError("this loss has no bound; say with --tolerance how large an error may be")
     if tolerance is not None:
         if manifest["loss_kind"] == "binary":
             raise InputError("--tolerance is for a loss with a size; this one is right or wrong")

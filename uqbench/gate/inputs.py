@@ -7,16 +7,15 @@ from typing import Any
 
 import torch
 
-from uqbench.data import Dataset, Inputs, Split
+from uqbench.data import OOD, Dataset, Inputs, Split
 from uqbench.errors import InputError
 from uqbench.framing import UNIT_SCALE, scale_of
 from uqbench.images import ArrayImages, as_floats
-from uqbench.matching import ID_NAMES, id_column, match_rows
+from uqbench.matching import id_column, match_rows
 from uqbench.plan import Plan
 from uqbench.preprocessing import Preprocess, Preprocessing, Shape
 from uqbench.saved import column_fields
-from uqbench.table import Table, plain_name
-from uqbench.table_files import read_table
+from uqbench.table import Table
 
 
 class Reader:
@@ -28,7 +27,8 @@ class Reader:
         model = manifest["preprocessing"] and Preprocessing(**manifest["preprocessing"])
         shape: Any = self._known["shape"] or (model and (model.channels, *model.frame))
         self._shape = shape and Shape(*shape)
-        self._plain = shape and Preprocessing(size=shape[1:], channels=shape[0])
+        whole = plan.task.whole_images
+        self._plain = shape and Preprocessing(size=shape[1:], channels=shape[0], squash=whole)
         self._frame = model if model and model.frame == tuple(shape[1:]) else self._plain
 
     def read(self, source: object, predictions: object) -> tuple[Inputs, Sequence[str], list[str]]:
@@ -79,9 +79,7 @@ class Reader:
         return replace(batch, images=ArrayImages(stored))
 
     def _table(self, source: object) -> Table:
-        columns = [plain_name(name) for name in self._plan.config.score_columns]
-        names = [*self._plan.task.column_names(), *ID_NAMES, *columns]
-        return read_table(source, names, "the predictions")
+        return self._plan.task.open(source, f"{OOD}inputs", None)
 
     def _saved(self, table: Table) -> tuple[Split, Sequence[str]]:
         split, classes = self._plan.task.read_inputs(table, self._classes, self._known["saved"])

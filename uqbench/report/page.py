@@ -12,7 +12,7 @@ from uqbench.board.ranking import ORIGIN
 from uqbench.costs import COSTS
 from uqbench.data import SHIFT, is_labelled
 from uqbench.gate.promise import class_name, has_classes, promise_in_words
-from uqbench.report import figures, round_figures, stress_figures
+from uqbench.report import figures, fit_figures, round_figures, stress_figures
 from uqbench.report.drawing import data_url, save, styled
 from uqbench.report.tables import Grid, grid
 from uqbench.report.view import View, model_titles
@@ -50,6 +50,7 @@ def write_report(result: "Result", folder: Path) -> None:
     for view in views:
         found = list(findings(view))
         summary.paragraphs += found if len(views) == 1 else [f"{_title(view)}. {' '.join(found)}"]
+    summary.figures = _saved(fit_figures.fits(views), folder, "")
     sections = [summary, *(_standings(result, views[0]) if len(views) > 1 else ())]
     for number, view in enumerate(views, 1):
         section = Section(_title(view), tables=list(_tables(view)), notes=_notes(view))

@@ -75,7 +75,8 @@ def shifts(view: View) -> Iterator[Plot]:
 def trial_gate(view: View) -> Iterator[Plot]:
     """What shift would do to a gate on the best scorer."""
     splits, best = next(iter(view.cell.seeds.values())), view.scorers[0]
-    if "calibration" in splits and f"score:{best}" in splits["calibration"].table:
+    bounded = view.cell.manifest["loss_kind"] != "unbounded"
+    if bounded and "calibration" in splits and f"score:{best}" in splits["calibration"].table:
         try:
             threshold = find_threshold(splits["calibration"].table, best, _RISK, _CONFIDENCE)
         except InputError:

@@ -5,7 +5,8 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from uqbench.config import Config, load_config
+from uqbench.choosing import task_config
+from uqbench.config import Config
 from uqbench.errors import InputError
 
 MAX_JOBS = 10_000
@@ -18,7 +19,7 @@ def expand(source: str | Path | None, *overrides: Mapping[str, Any]) -> list[Con
 
     It stands above the config file, and below the flags.
     """
-    whole = load_config(source, *overrides)
+    whole = task_config(source, *overrides)
     axes = [[(key, one) for one in getattr(whole, many)] for key, many in _AXES.items()]
     pairs = list(product(*filter(None, axes)))
     if len(pairs) * len(whole.seeds) > MAX_JOBS:
@@ -39,7 +40,7 @@ def expand(source: str | Path | None, *overrides: Mapping[str, Any]) -> list[Con
             }
             for override in overrides
         ]
-        configs.append(load_config(source, chosen, *extras, *flags, {"datasets": [], "models": []}))
+        configs.append(task_config(source, chosen, *extras, *flags, {"datasets": [], "models": []}))
     return configs or [whole]
 
 

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from uqbench.augmentation import augment
 from uqbench.data import Split, numbered
 from uqbench.halving import Halving
 from uqbench.images import Images
@@ -17,7 +18,7 @@ from uqbench.plugin import Plugin
 from uqbench.recipe import Recipe
 from uqbench.seeding import seeded
 from uqbench.splits import by_class
-from uqbench.training import Objective, Trainer, augment
+from uqbench.training import Objective, Trainer
 
 EPOCHS = 10
 _BATCH = 512

@@ -30,7 +30,16 @@ from uqbench.tensor_files import write_state
 from uqbench.user_code import code_files, require_known_code, with_absolute_files
 
 _OF_DATA = ("dataset", "predictions", "splits", "split_seed", "ood", "shifts", "data_root", "task")
-_OF_RANKING = ("seeds", "bins", "rank_by", "ood_rank_by", "batch_size", "names")
+_OF_RANKING = (
+    "baseline",
+    "headline",
+    "seeds",
+    "bins",
+    "rank_by",
+    "ood_rank_by",
+    "batch_size",
+    "names",
+)
 _INHERITED = (
     "dataset",
     "model",

@@ -72,6 +72,7 @@ def make_manifest(plan: Plan, setup: Setup, jobs: Sequence[Job], cache: Cache) -
             "ranked": [entry.label for entry in plan.entries],
             "supplied": plan.supplied,
             "loss_kind": plan.task.loss_kind,
+            "loss_options": {key: plan.task.options[key] for key in plan.task.loss_options},
             "public": setup.public,
             "preprocessing": setup.preprocessing,
             "inputs": _inputs(data.splits["test"]),

@@ -28,8 +28,9 @@ PORTABLE = ("task", "training", "default_sampler", "sampler", "precision", "scor
 
 def portable_task(manifest: Mapping[str, Any]) -> dict[str, Any]:
     """Return the task's settings without those that only prepare the labels."""
-    task = manifest["config"]["task"]
-    return {key: value for key, value in task.items() if key not in {"class_map", "soft_labels"}}
+    task, of_labels = manifest["config"]["task"], {"class_map", "soft_labels", "annotations"}
+    kept = {key: value for key, value in task.items() if key not in of_labels}
+    return {**kept, **manifest.get("loss_options", {})}
 
 
 def is_code(model: object) -> bool:

@@ -42,23 +42,39 @@ def read_class_folders(
         if not labels[role]:
             raise InputError(f"{folder} holds no class folder with images ({', '.join(_SUFFIXES)})")
 
-    scans = {role: _scan(role, list(files)) for role, files in labels.items()}
-    header, mixed = common_header([header for scan in scans.values() for _, header in scan])
-    parts = {}
-    for role, files in labels.items():
-        digests = [digest for digest, _ in scans[role]]
-        parts[role] = Raw(
+    images = read_files({role: list(files) for role, files in labels.items()})
+    parts = {
+        role: Raw(
             np.array([printable(file[inside:]) for file in files], object),
             np.array(list(files.values()), object),
-            StreamedImages(list(files), digests, header, load_image, thread_safe=True),
+            images[role],
         )
+        for role, files in labels.items()
+    }
     notes = []
-    if mixed:
-        side = header.shape.height
+    if (first := next(iter(images.values()))).mixed:
+        side = first.shape.height
         notes.append(f"The images differ in size; a model with no size of its own gets {side} px.")
     if ignored:
         notes.append(f"Files ignored as no images: {len(ignored):,}, such as {ignored[0]}.")
     return parts, sorted({path.name for paths in classes.values() for path in paths}), notes
+
+
+def read_files(files: Mapping[str, list[str]]) -> dict[str, StreamedImages]:
+    """Scan each split's files, and give all their images one format."""
+    scans = {role: _scan(role, own) for role, own in files.items()}
+    header, mixed = common_header([header for scan in scans.values() for _, header in scan])
+    return {
+        role: StreamedImages(
+            own,
+            [digest for digest, _ in scans[role]],
+            header,
+            load_image,
+            thread_safe=True,
+            mixed=mixed,
+        )
+        for role, own in files.items()
+    }
 
 
 def read_loose_images(folder: Path) -> Split:
@@ -66,10 +82,7 @@ def read_loose_images(folder: Path) -> Split:
     files = [file for file in walk(str(folder), set()) if is_image(file)]
     if not files:
         raise InputError(f"{folder} holds no images ({', '.join(_SUFFIXES)})")
-    digests, headers = zip(*_scan(folder.name, files), strict=True)
-    images = StreamedImages(
-        files, list(digests), common_header(headers)[0], load_image, thread_safe=True
-    )
+    images = read_files({folder.name: files})[folder.name]
     return unlabelled(
         np.array([printable(os.path.relpath(f, folder)) for f in files], object), images
     )

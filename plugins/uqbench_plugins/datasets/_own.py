@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import NDArray
+from pydantic import PositiveInt
 
 from uqbench import (
     ID_NAMES,
@@ -40,6 +42,8 @@ class OwnDataset(Dataset):
     groups: Path | None = None
     group_column: str | None = None
     group_pattern: re.Pattern[str] | None = None
+    group_size: PositiveInt | None = None
+    """Make a group of every so many samples in a row, such as the frames of a video."""
 
     @property
     def location(self) -> str:
@@ -63,9 +67,7 @@ class OwnDataset(Dataset):
             classes = classes or sorted(
                 {str(n) for part in parts.values() for n in pd.unique(part.labels)}
             )
-        ids = np.concatenate([part.ids for part in parts.values()])
-        groups = self._groups(ids)
-        splits, start = {}, 0
+        splits = {}
         for role, part in parts.items():
             labels = (
                 pd.Index(classes).get_indexer(pd.Index(part.labels.astype(str)))
@@ -77,18 +79,16 @@ class OwnDataset(Dataset):
                 raise InputError(
                     f"{part.ids[row]} has the label {part.labels[row]}, which is no class"
                 )
-            own = part.groups if groups is None else groups[start : start + len(labels)]
             splits[role] = Split(
                 part.ids,
                 torch.tensor(labels.astype(np.int64)),
                 part.images,
-                own,
+                part.groups,
                 _soft_labels(part, classes),
             )
-            start += len(labels)
         highest = max(int(split.labels.max()) for split in splits.values())
         classes = classes or [str(number) for number in range(highest + 1)]
-        return Data(
+        data = Data(
             splits,
             classes,
             labels_are_outputs=ordered or not named,
@@ -96,9 +96,23 @@ class OwnDataset(Dataset):
             notes=notes,
         )
 
+        return self.grouped(data)
+
+    def grouped(self, data: Data) -> Data:
+        """Attach the groups that the options give, if they give any."""
+        splits = data.splits
+        groups = self._groups(np.concatenate([split.ids for split in splits.values()]))
+        if groups is None:
+            return data
+        parts = np.split(groups, np.cumsum([len(split) for split in splits.values()])[:-1])
+        pairs = zip(splits.items(), parts, strict=True)
+        return replace(data, splits={role: replace(one, groups=own) for (role, one), own in pairs})
+
     def _groups(self, ids: NDArray[Any]) -> NDArray[Any] | None:
-        if self.groups and self.group_pattern:
-            raise InputError("give dataset.groups or dataset.group_pattern, not both")
+        if sum(map(bool, (self.groups, self.group_pattern, self.group_size))) > 1:
+            raise InputError("give only one of dataset.groups, group_pattern and group_size")
+        if self.group_size:
+            return np.array([f"block {n // self.group_size}" for n in range(len(ids))], object)
         if self.group_pattern:
             return np.array([self._group_in(self.group_pattern, name) for name in ids], object)
         if self.groups is None:

@@ -48,6 +48,8 @@ class StreamedImages(Images):
     thread_safe: bool
     frame: Preprocessing | None = None
     framable: bool = True
+    mixed: bool = False
+    """Whether the sources differ in size."""
 
     @property
     def shape(self) -> Shape:

@@ -1,5 +1,6 @@
 """The user's images, in folders or .npz files."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,9 +17,12 @@ from uqbench import (
     Inputs,
     Split,
     Table,
+    as_masks,
     hookimpl,
+    keys_of,
     numbered,
     read_table,
+    table_split,
     unlabelled,
 )
 
@@ -81,6 +85,10 @@ class Files(OwnDataset):
     def location(self) -> str:
         return self.path.expanduser().absolute().as_posix()
 
+    def keys(self) -> set[str]:
+        first = next(iter(self._splits()[0].values()))
+        return set() if first.is_dir() else keys_of(first)
+
     def _splits(self) -> tuple[dict[str, Path], list[str]]:
         """Return the entries that are splits, and the names of those that are not."""
         top = Path(self.location)
@@ -109,12 +117,27 @@ class Files(OwnDataset):
         if all(path.is_dir() for path in sources.values()):
             parts, classes, more = read_class_folders(top, sources)
             return self.assemble(parts, classes, [*notes, *more], ordered=False)
+        keys = self.keys()
+        for kind in [] if "labels" in keys else sorted(keys & {"masks", "targets"}):
+            splits = {role: self._read_dense(role, path, kind) for role, path in sources.items()}
+            if len({split.labels.shape[1:] for split in splits.values()}) > 1:
+                raise InputError(f"the files in {top} differ in the shape of their {kind}")
+            return self.grouped(Data(splits, notes=notes))
         read = {role: self._read_npz(role, path) for role, path in sources.items()}
         parts = {role: part for role, (part, _) in read.items()}
         listed = {tuple(names) for _, names in read.values() if names}
         if len(listed) > 1 or len({part.images.shape for part in parts.values()}) > 1:
             raise InputError(f"the files in {top} differ in their classes or their image shape")
         return self.assemble(parts, next(iter(listed), ()), notes, ordered=bool(listed))
+
+    def _read_dense(self, role: str, path: Path, kind: str) -> Split:
+        table = read_table(path, [kind])
+        (name,) = table.find((), kind)
+        if kind == "masks":
+            labels = as_masks(table.columns[name], table.source)
+        else:
+            labels = torch.tensor(table.numbers([name]), dtype=torch.float64).flatten(1).squeeze(1)
+        return replace(table_split(table, role, labels, {}, {}), images=self._images(table))
 
     def _read_npz(self, role: str, path: Path) -> tuple[Raw, list[str]]:
         if path.is_dir():

@@ -3,25 +3,29 @@
 import numpy as np
 from torch import Tensor
 
-from uqbench import Batch, Counts, Floats, Metric, Outcomes, Skip, hookimpl
+from uqbench import Batch, Floats, Metric, Outcomes, Skip, hookimpl
+
+from ._means import Mean
 
 
-class _Mean(Metric):
-    scope = "model"
+class _OfClasses(Mean):
     higher_is_better = False
     loss_kinds = frozenset({"binary"})
 
+
+class MeanLoss(Mean):
+    """The mean loss: the absolute error of a regression, 1 - IoU, or 1 - F1."""
+
+    name = "mean_loss"
+    needs = frozenset({"loss"})
+    higher_is_better = False
+    loss_kinds = frozenset({"bounded", "unbounded"})
+
     def _terms(self, outcomes: Outcomes) -> Floats:
-        return outcomes.values
-
-    def compute(self, outcomes: Outcomes) -> float:
-        return float(self._terms(outcomes).mean())
-
-    def weighted(self, outcomes: Outcomes, counts: Counts) -> Floats:
-        return np.asarray(counts @ self._terms(outcomes) / counts.sum(1))
+        return outcomes.loss
 
 
-class Accuracy(_Mean):
+class Accuracy(_OfClasses):
     """The share of right predictions."""
 
     name = "accuracy"
@@ -32,7 +36,7 @@ class Accuracy(_Mean):
         return 1 - outcomes.loss
 
 
-class Nll(_Mean):
+class Nll(_OfClasses):
     """Negative log-likelihood: the mean of -log p[label]."""
 
     name = "nll"
@@ -47,7 +51,7 @@ class Nll(_Mean):
         return outcomes.values
 
 
-class Brier(_Mean):
+class Brier(_OfClasses):
     """The mean of sum_c (p[c] - [c = label])^2, from 0 to 2.
 
     Brier, "Verification of Forecasts Expressed in Terms of Probability", 1950.
@@ -64,4 +68,4 @@ class Brier(_Mean):
 
 @hookimpl
 def uqbench_metrics() -> list[type[Metric]]:
-    return [Accuracy, Nll, Brier]
+    return [MeanLoss, Accuracy, Nll, Brier]

@@ -11,6 +11,8 @@ from uqbench import InputError, Shape
 from ._built_in import BuiltInModel
 from ._small_maps import suit_small_maps
 
+IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+
 
 class TorchvisionModel(BuiltInModel):
     """An ImageNet architecture with a new head. Its state dict has torchvision's keys."""
@@ -23,8 +25,7 @@ class TorchvisionModel(BuiltInModel):
         return self.supplied or self.pretrained
 
     def usual_preprocessing(self, shape: Shape) -> dict[str, Any]:
-        imagenet = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
-        return {"size": shape.within(32, 224), "channels": 3, **imagenet}
+        return {"size": shape.within(32, 224), "channels": 3, **IMAGENET}
 
     def architecture(self, outputs: int, **options: Any) -> nn.Sequential:
         """Build the torchvision model of this name, as a sequence so that its tail is evident."""

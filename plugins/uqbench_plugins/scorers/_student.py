@@ -47,6 +47,7 @@ class StudentRecipe(Recipe):
 class Student(Scorer):
     """Trains `model` from scratch, or a small head on the frozen features of a `backbone`."""
 
+    tasks = frozenset({"classification"})
     model: ModelChoice = ModelChoice(name="pool-cnn")
     backbone: ModelChoice | None = None
     """A pretrained network, such as `hf:facebook/dinov2-small`. It takes the place of `model`."""

@@ -14,6 +14,7 @@ class Bald(Scorer):
     """
 
     name = "bald"
+    tasks = frozenset({"classification"})
     citation = "Houlsby et al. 2011, arXiv:1112.5745"
     needs = frozenset({"samples"})
     sampler = "dropout"

@@ -20,6 +20,7 @@ class Ddu(Scorer):
     """
 
     name = "ddu"
+    tasks = frozenset({"classification"})
     citation = "Mukhoti et al. 2023, arXiv:2102.11582"
     needs = frozenset({"features"})
     fit_needs = frozenset({"labels"})

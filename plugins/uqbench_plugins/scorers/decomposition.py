@@ -15,6 +15,7 @@ from ._uncertainty import aleatoric, epistemic, total
 
 class _Sampled(Scorer):
     citation = "Depeweg et al. 2018, arXiv:1710.07283"
+    tasks = frozenset({"classification"})
     needs = frozenset({"samples"})
 
     sampler: str = ""

@@ -20,6 +20,7 @@ class Knn(Scorer):
     """
 
     name = "knn"
+    tasks = frozenset({"classification"})
     citation = "Sun et al. 2022, arXiv:2204.06507"
     needs = frozenset({"features"})
     fit_needs = frozenset({"labels"})

@@ -18,6 +18,7 @@ class Mahalanobis(Scorer):
     """
 
     name = "mahalanobis"
+    tasks = frozenset({"classification"})
     citation = "Lee et al. 2018, arXiv:1807.03888"
     needs = frozenset({"features"})
     fit_needs = frozenset({"labels"})

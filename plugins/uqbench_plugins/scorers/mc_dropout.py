@@ -13,6 +13,7 @@ class McDropout(Scorer):
     """
 
     name = "mc-dropout"
+    tasks = frozenset({"classification"})
     citation = "Gal and Ghahramani 2016, arXiv:1506.02142"
     needs = frozenset({"samples", "predictions"})
     sampler = "dropout"

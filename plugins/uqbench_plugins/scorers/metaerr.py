@@ -26,14 +26,15 @@ class MetaErr(Scorer):
     """A network M trained on the probe images to predict the base model's loss: P(right | x).
 
     With a binary loss M has two outputs, wrong and right, and the score is their log-odds. With
-    any other it regresses minus the standardised loss by MSE. It scores from the input alone.
+    any other it regresses minus each standardised part of the loss by MSE, and the score is their
+    mean. It scores from the input alone.
     "MetaErr: Towards Predicting Error Patterns in Deep Neural Networks".
     """
 
     name = "metaerr"
     citation = "MetaErr: Towards Predicting Error Patterns in Deep Neural Networks"
     needs = frozenset({"inputs"})
-    fit_needs = frozenset({"loss"})
+    fit_needs = frozenset({"loss", "meta_labels"})
 
     model: ModelChoice = ModelChoice(name="small-cnn")
     training: Recipe = Recipe()
@@ -51,21 +52,22 @@ class MetaErr(Scorer):
             raise Skip(
                 f"the base model has {what} on the probe split, so there is nothing to learn"
             )
-        model = self.model.plugin()
+        model, parts = self.model.plugin(), None if self._binary else data.gather("meta_labels")
+        self._outputs = 2 if parts is None else parts.shape[1]
         self._network = model.network(model.preprocessing(data.images.shape), self._outputs)
-        if self._binary:
+        if parts is None:
             objective, targets = Supervised(self._network, cross_entropy), (loss == 0).long()
         else:
             objective, targets = (
                 Supervised(self._network, mse_loss),
-                ((loss.mean() - loss) / loss.std())[:, None],
+                (parts.mean(0) - parts) / parts.std(0).clamp(min=1e-12),
             )
         data.trainer.fit(objective, data.images, targets, self.training)
 
     def score(self, batch: Batch) -> Tensor | Scores:
         output = precise(self._network(batch.inputs))
         if not self._binary:
-            return output[:, 0]
+            return output.mean(1)
         odds = output[:, 1] - output[:, 0]
         return Scores(odds, odds.sigmoid())
 
@@ -73,12 +75,14 @@ class MetaErr(Scorer):
         preprocessing = self._network.preprocess.settings.model_dump()
         return {
             "binary": self._binary,
+            "outputs": self._outputs,
             "preprocessing": preprocessing,
             **self._network.state_dict(),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         weights = dict(state)
+        self._outputs = weights.pop("outputs", 2 if state["binary"] else 1)
         self._binary, preprocessing = (
             weights.pop("binary"),
             Preprocessing(**weights.pop("preprocessing")),
@@ -88,10 +92,6 @@ class MetaErr(Scorer):
             StoredModel(module, preprocessing, self._outputs)
         )
         self._network.to(next(iter(weights.values())).device).eval()
-
-    @property
-    def _outputs(self) -> int:
-        return 2 if self._binary else 1
 
 
 @hookimpl

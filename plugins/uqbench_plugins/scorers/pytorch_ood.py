@@ -45,6 +45,7 @@ class Detector(Scorer):
     """
 
     family = _FAMILY
+    tasks = frozenset({"classification"})
     citation = "Kirchheim, Filax and Ortmeier 2022, PyTorch-OOD"
     fit_needs = frozenset({"labels"})
     detector: ClassVar[str]

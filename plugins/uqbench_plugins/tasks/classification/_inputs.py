@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 import torch
 
-from uqbench import InputError, Split, Table, unlabelled
+from uqbench import InputError, Split, Table, table_split
 
 from ._columns import find_column
 from ._names import all_numbers, indices, lookup
-from ._saved import as_fields, sample_ids
+from ._saved import as_fields
 from ._values import read_numbers
 
 
@@ -53,5 +53,4 @@ def read_inputs(
         predictions = torch.from_numpy(best if from_one else found)
     # A few rows cannot show whether a model's probabilities are rounded; the calibration did.
     numbers = numbers._replace(rounded="log_odds" in like) if like else numbers
-    split = unlabelled(sample_ids(table, "row", columns), None)
-    return Split(split.ids, split.labels, saved=as_fields(numbers, predictions)), classes
+    return table_split(table, "row", None, as_fields(numbers, predictions), columns), classes

@@ -5,12 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 from numpy.typing import NDArray
 from torch.nn.functional import pad
 
-from uqbench import Data, InputError, Split, Table, id_column, is_labelled, numbered, unlabelled
+from uqbench import Data, InputError, Split, Table, is_labelled, table_split
 
 from ._classes import find_offset, moved, name_classes, name_the_numbers, predicted_indices, remarks
 from ._columns import NAMES, find_column, find_matrix
@@ -64,14 +63,7 @@ def read_saved(
                 saved=_reordered(known.splits[role].saved, known.classes, names) | saved,
             )
         else:
-            groups = find_column(table, "groups", columns)
-            splits[role] = Split(
-                sample_ids(table, role, columns),
-                true,
-                None,
-                table.text(groups) if groups else None,
-                saved,
-            )
+            splits[role] = table_split(table, role, true, saved, columns)
     return Data(splits, names, class_map=known.class_map if known else None, notes=notes)
 
 
@@ -103,9 +95,7 @@ def _unlabelled(table: Table, role: str, columns: Mapping[str, str], test: Rows)
         columns = {**columns, "confidence": find_column(table, "probs", columns) or "confidence"}
     numbers = read_numbers(table, columns, None)
     require_same_columns(table, numbers, test)
-    return replace(
-        unlabelled(sample_ids(table, role, columns), None), saved=as_fields(numbers, None)
-    )
+    return table_split(table, role, None, as_fields(numbers, None), columns)
 
 
 def as_fields(numbers: Numbers, predictions: torch.Tensor | None) -> dict[str, torch.Tensor]:
@@ -116,15 +106,6 @@ def as_fields(numbers: Numbers, predictions: torch.Tensor | None) -> dict[str, t
         chosen = fields["probs"].argmax(1) if predictions is None else predictions
         fields["log_odds"] = fields["probs"].gather(1, chosen[:, None])[:, 0].double().logit()
     return fields if predictions is None else fields | {"predictions": predictions}
-
-
-def sample_ids(table: Table, role: str, columns: Mapping[str, str]) -> NDArray[Any]:
-    """Take the IDs of the table if they tell its rows apart, and else number the rows."""
-    if column := id_column(table, columns.get("id")):
-        ids = table.text(column)
-        if len(pd.unique(ids)) == len(ids):
-            return ids
-    return numbered(role, len(table))
 
 
 def _tensor(values: NDArray[Any]) -> torch.Tensor:

@@ -1,0 +1,141 @@
+"""The user's images with a mask each, or with COCO annotations."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from uqbench import (
+    ROLE_NAMES,
+    Data,
+    Dataset,
+    InputError,
+    Split,
+    as_masks,
+    hookimpl,
+    read_annotations,
+)
+
+from ._image_files import is_image, load_image, printable, read_files, walk
+from ._own import OwnDataset, by_role
+
+
+class MaskFolders(OwnDataset):
+    """A folder with `images/` and `masks/`, or such for each split, or CamVid's `trainannot/`."""
+
+    name = "annotated-images"
+
+    path: Path = Path()
+
+    @classmethod
+    def claim(cls, spec: object) -> dict[str, Any] | None:
+        path = Path(spec).expanduser() if isinstance(spec, str | Path) else None
+        return {"path": path} if path and path.is_dir() and _pairs(path) else None
+
+    @property
+    def title(self) -> str:
+        return self.path.resolve().name
+
+    @property
+    def location(self) -> str:
+        return self.path.expanduser().absolute().as_posix()
+
+    def keys(self) -> set[str]:
+        return {"images", "masks"}
+
+    def load(self, root: Path) -> Data:
+        top, splits = Path(self.location), {}
+        pairs = {role: _paired(*folders) for role, folders in by_role(_pairs(top)).items()}
+        images = read_files({role: list(files) for role, files in pairs.items()})
+        first = next(iter(next(iter(pairs.values())).values()))
+        size = load_image(first, lambda mask: mask.size)
+        for role, files in pairs.items():
+            masks = [load_image(mask, lambda one: _labels(one, size)) for mask in files.values()]
+            ids = np.array([printable(str(Path(file).relative_to(top))) for file in files], object)
+            splits[role] = Split(ids, as_masks(masks, str(top)), images[role])
+        return self.grouped(Data(splits, location=self.location))
+
+
+def _pairs(top: Path) -> dict[str, tuple[Path, Path]]:
+    """Find each split's folder of images, and that of its masks."""
+    found = {"all": (top / "images", top / "masks")}
+    for name in sorted(path.name for path in top.iterdir() if path.name.lower() in ROLE_NAMES):
+        inside = top / name / "images", top / name / "masks"
+        found[name] = inside if inside[1].is_dir() else (top / name, top / f"{name}annot")
+    return {name: pair for name, pair in found.items() if all(map(Path.is_dir, pair))}
+
+
+def _paired(images: Path, masks: Path) -> dict[str, str]:
+    """Give each image the mask of the same name, whatever their extensions."""
+    by_stem = [
+        {
+            Path(file).relative_to(folder).with_suffix(""): file
+            for file in walk(str(folder), set())
+            if is_image(file)
+        }
+        for folder in (images, masks)
+    ]
+    if not by_stem[0]:
+        raise InputError(f"{images} holds no images")
+    if lacking := by_stem[0].keys() - by_stem[1].keys():
+        raise InputError(f"{masks} has no mask for {len(lacking):,} images, such as {min(lacking)}")
+    return {file: by_stem[1][stem] for stem, file in by_stem[0].items()}
+
+
+def _labels(mask: Image.Image, size: tuple[int, int]) -> Any:
+    if len(mask.getbands()) > 1 or mask.format == "JPEG":
+        raise ValueError("a mask must be a lossless image with one class number in each pixel")
+    return np.asarray(mask.resize(size, Image.Resampling.NEAREST))
+
+
+class Coco(OwnDataset):
+    """`--dataset instances.json`: COCO annotations, with their images in a folder nearby."""
+
+    name = "coco"
+
+    path: Path = Path()
+    images: Path | None = None
+    """By default the first folder that has them: beside the file, or named as its last word is."""
+
+    @classmethod
+    def claim(cls, spec: object) -> dict[str, Any] | None:
+        is_json = isinstance(spec, str | Path) and Path(spec).suffix.lower() == ".json"
+        return {"path": spec} if is_json else None
+
+    @property
+    def title(self) -> str:
+        return self.path.stem
+
+    def keys(self) -> set[str]:
+        return {"images", "boxes"}
+
+    def load(self, root: Path) -> Data:
+        path = self.path.expanduser().absolute()
+        known = read_annotations(path)
+        folder = self._folder(path, known.files)
+        images = read_files({"all": [str(folder / name) for name in known.files]})["all"]
+        pool = Split(np.array(known.files, object), known.boxes, images)
+        return self.grouped(
+            Data({"all": pool}, known.classes, location=str(folder), source=str(path))
+        )
+
+    def _folder(self, path: Path, files: Sequence[str]) -> Path:
+        word = path.stem.rpartition("_")[2]
+        near = (
+            top / part
+            for top in path.parents[:2]
+            for part in ("", word, "images", f"images/{word}")
+        )
+        candidates = [self.images.expanduser().absolute()] if self.images else near
+        if (
+            folder := next((one for one in candidates if (one / files[0]).is_file()), None)
+        ) is None:
+            raise InputError(f"{files[0]} of {path} was not found; say where with dataset.images")
+        return folder
+
+
+@hookimpl
+def uqbench_datasets() -> list[type[Dataset]]:
+    return [MaskFolders, Coco]

@@ -1,0 +1,117 @@
+"""Formats of labels that datasets and tasks both read: masks, and COCO's JSON files."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from pydantic import BaseModel, Field, FiniteFloat, PositiveFloat, TypeAdapter, ValidationError
+
+from uqbench.data import MAX_CLASSES
+from uqbench.errors import InputError
+
+T = TypeVar("T")
+
+MAX_JSON_BYTES = 2 << 30
+_Side = Annotated[FiniteFloat, Field(ge=0)]
+_Category = Annotated[int, Field(ge=0, lt=MAX_CLASSES)]
+
+
+class _Box(BaseModel):
+    image_id: int | str
+    category_id: _Category
+    bbox: tuple[FiniteFloat, FiniteFloat, _Side, _Side]
+
+
+class _Object(_Box):
+    iscrowd: bool = False
+
+
+class _Detection(_Box):
+    score: Annotated[float, Field(ge=0, le=1)]
+
+
+class _Image(BaseModel):
+    id: int | str
+    file_name: str
+    width: PositiveFloat
+    height: PositiveFloat
+
+
+class _Name(BaseModel):
+    id: _Category
+    name: str
+
+
+class _Annotations(BaseModel):
+    images: Annotated[list[_Image], Field(min_length=1)]
+    annotations: list[_Object]
+    categories: list[_Name]
+
+
+CocoResults = list[_Detection]
+
+
+class Annotations(NamedTuple):
+    """COCO annotations by image. `classes` has an empty name for an ID that is not used."""
+
+    ids: list[int | str]
+    files: list[str]
+    sizes: torch.Tensor
+    """N x (width, height)."""
+    boxes: torch.Tensor
+    """N x objects x (x, y, width, height, category, crowd), as shares; category -1 pads."""
+    classes: list[str]
+
+
+def read_json(source: object, form: type[T]) -> T:
+    """Read a JSON file, or check objects in memory. An error says where the fault is."""
+    adapter, title = TypeAdapter(form), source if isinstance(source, str | Path) else "the data"
+    try:
+        if not isinstance(source, str | Path):
+            return adapter.validate_python(source)
+        if (path := Path(source).expanduser()).stat().st_size > MAX_JSON_BYTES:
+            raise InputError(f"{path} is larger than the limit of {MAX_JSON_BYTES >> 30} GiB")
+        return adapter.validate_json(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
+    except OSError as error:
+        raise InputError(f"{title} cannot be read: {error.strerror}") from None
+    except ValidationError as error:
+        fault = error.errors()[0]
+        where = "/".join(map(str, fault["loc"])) or "its top"
+        raise InputError(f"{title} is not in COCO's format: at {where}: {fault['msg']}") from None
+
+
+def read_annotations(path: Path) -> Annotations:
+    """Read a file of COCO instance annotations."""
+    content = read_json(path, _Annotations)
+    ids, files = [one.id for one in content.images], [one.file_name for one in content.images]
+    if len(set(ids)) < len(ids) or len(set(files)) < len(files):
+        raise InputError(f"{path} lists an image twice")
+    names, by_image = {one.id: one.name for one in content.categories}, defaultdict(list)
+    for one in content.annotations:
+        by_image[one.image_id].append([*one.bbox, one.category_id, one.iscrowd])
+        if one.category_id not in names:
+            raise InputError(f"{path} uses the category {one.category_id}, but does not list it")
+    if strangers := by_image.keys() - set(ids):
+        raise InputError(f"{path} has objects in image {min(strangers, key=str)!r}, which it lacks")
+    boxes = np.zeros((len(ids), max(map(len, by_image.values()), default=1), 6), np.float32)
+    boxes[..., 4] = -1
+    for target, rows in zip(boxes, (by_image[one] for one in ids), strict=True):
+        target[: len(rows)] = np.reshape(rows, (-1, 6))
+    sizes = torch.tensor([(one.width, one.height) for one in content.images])
+    boxes[..., :4] /= sizes.repeat(1, 2)[:, None].numpy()
+    classes = [names.get(number, "") for number in range(max(names, default=0) + 1)]
+    return Annotations(ids, files, sizes, torch.from_numpy(boxes), classes)
+
+
+def as_masks(values: Any, source: str) -> torch.Tensor:
+    """Check N x H x W labels, and hold them in as few bytes as they need."""
+    values = np.asarray(values)
+    if values.ndim == len("NCHW") and 1 in values.shape[1::2]:
+        values = values[:, 0] if values.shape[1] == 1 else values[..., 0]
+    whole = values.dtype.kind in "iub" or (values.dtype.kind == "f" and not (values % 1).any())
+    if values.ndim != len("NHW") or not whole:
+        raise InputError(f"{source}: masks must be N x H x W class numbers, not {values.shape}")
+    small = values.min() >= 0 and values.max() <= np.iinfo(np.uint8).max
+    return torch.from_numpy(np.require(values, np.uint8 if small else np.int32, ["C", "W"]))
