@@ -139,7 +139,7 @@ def masks():
             Image.fromarray(12 * mask).save(f"images/{number}.png")
         Path("net.py").write_text("import torch\nbuild = torch.nn.Conv2d(1, 21, 1)")
         flags = "--set splits.probe=0 --set splits.calibration=0 --scorer soft-dice --no-report"
-        title = f"{count} masks of 192 x 256, whose logits come to {count * 21 * 192 * 256 * 4 / 1e9:.2f} GB"
+        title = f"{count} masks, with {count * 21 * 192 * 256 * 4 / 1e9:.2f} GB of logits"
         show(title, f"run --dataset . --model net.py:build {flags}")
 
 

@@ -12,6 +12,7 @@ from .choosing import keys_of as keys_of
 from .conformance import check_scorer as check_scorer
 from .curve import Curve as Curve
 from .curve import Floats as Floats
+from .data import GATE_INPUTS as GATE_INPUTS
 from .data import MAX_CLASSES as MAX_CLASSES
 from .data import ROLE_NAMES as ROLE_NAMES
 from .data import Data as Data

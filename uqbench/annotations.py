@@ -14,12 +14,13 @@ from uqbench.errors import InputError
 T = TypeVar("T")
 
 MAX_JSON_BYTES = 2 << 30
+_Id = Annotated[str, Field(coerce_numbers_to_str=True)]
 _Side = Annotated[FiniteFloat, Field(ge=0)]
 _Category = Annotated[int, Field(ge=0, lt=MAX_CLASSES)]
 
 
 class _Box(BaseModel):
-    image_id: int | str
+    image_id: _Id
     category_id: _Category
     bbox: tuple[FiniteFloat, FiniteFloat, _Side, _Side]
 
@@ -33,7 +34,7 @@ class _Detection(_Box):
 
 
 class _Image(BaseModel):
-    id: int | str
+    id: _Id
     file_name: str
     width: PositiveFloat
     height: PositiveFloat
@@ -56,7 +57,7 @@ CocoResults = list[_Detection]
 class Annotations(NamedTuple):
     """COCO annotations by image. `classes` has an empty name for an ID that is not used."""
 
-    ids: list[int | str]
+    ids: list[str]
     files: list[str]
     sizes: torch.Tensor
     """N x (width, height)."""
@@ -94,7 +95,7 @@ def read_annotations(path: Path) -> Annotations:
         if one.category_id not in names:
             raise InputError(f"{path} uses the category {one.category_id}, but does not list it")
     if strangers := by_image.keys() - set(ids):
-        raise InputError(f"{path} has objects in image {min(strangers, key=str)!r}, which it lacks")
+        raise InputError(f"{path} has objects in image {min(strangers)!r}, which it lacks")
     boxes = np.zeros((len(ids), max(map(len, by_image.values()), default=1), 6), np.float32)
     boxes[..., 4] = -1
     for target, rows in zip(boxes, (by_image[one] for one in ids), strict=True):

@@ -124,7 +124,11 @@ def evaluate(
         raise InputError(f"{misplaced[0]} is a setting of run, not of evaluate")
     test, shortcuts = arrays or source, _shortcuts(None, None, soft_labels)
     if annotations is not None:
-        shortcuts["task"] = (shortcuts["task"] or {}) | {"annotations": annotations}
+        shortcuts["task"] = (shortcuts["task"] or {}) | {
+            "annotations": annotations
+            if isinstance(annotations, Mapping)
+            else {"test": annotations}
+        }
     plan = make_plan(
         task_config(None, {"predictions": test}, settings, shortcuts, *overrides, all_scorers=True)
     )

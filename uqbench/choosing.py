@@ -68,5 +68,6 @@ def _names_in(path: Path) -> Any:
             return ["json"]
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         lines = file.read(_HEAD).splitlines()
-    # A title may stand above the header, and cells of values do no harm.
-    return [cell for line in lines[:10] for cell in re.split(r"[,;\t|]", line)]
+    # The header may have a title above it.
+    rows = (re.split(r"[,;\t|]", line) for line in lines)
+    return next((cells for cells in rows if sum(map(bool, cells)) > 1), ())

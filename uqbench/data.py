@@ -18,6 +18,8 @@ from uqbench.plugin import Plugin
 ROLES = ("train", "probe", "calibration", "test")
 UNSPLIT = "all"
 OOD = "ood:"
+GATE_INPUTS = f"{OOD}inputs of a gate"
+"""The role of what a gate is applied to."""
 SHIFT = "shift:"
 ROLE_NAMES = {role: role for role in (*ROLES, UNSPLIT)} | dict.fromkeys(
     ("val", "valid", "validation"), "probe"

@@ -108,7 +108,8 @@ def run_job(plan: Plan, setup: Setup, source: Source) -> Job:
         "batch_size": source.batch_size,
         "scorer_options": options,
     }
-    weights = network.stored() if network and not (plan.supplied or setup.weights) else None
+    meaning = {key: plan.task.options[key] for key in plan.task.loss_options}
+    weights = network.stored(meaning) if network and not (plan.supplied or setup.weights) else None
     config, images, thumbnails = plan.config, source.data.splits["test"].images, {}
     if images and (setup.public or config.include_private) and source.seed == min(config.seeds):
         thumbnails = make_thumbnails(source, samples["test"].table, panel.fitted)

@@ -1,6 +1,7 @@
 """A module together with its preprocessing."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +13,7 @@ from uqbench.errors import InputError
 from uqbench.fingerprints import Fingerprinter
 from uqbench.preprocessing import Preprocess, Preprocessing
 from uqbench.settings import suggest
-from uqbench.tensor_files import State, separate
+from uqbench.tensor_files import TASK, State, separate
 
 
 @dataclass
@@ -62,9 +63,13 @@ class Network(nn.Module):
         """Hash the weights."""
         return Fingerprinter()(self.state_dict())
 
-    def stored(self) -> State:
-        """Return the module's weights for a file, which `--weights` can load."""
-        return separate(self.module.state_dict())
+    def stored(self, task_options: Mapping[str, Any] | None = None) -> State:
+        """Return the module's weights for a file, which `--weights` can load.
+
+        The `task_options` say what its outputs mean.
+        """
+        state = separate(self.module.state_dict())
+        return state._replace(metadata=state.metadata | {TASK: json.dumps(task_options or {})})
 
     def stages(self, example: Tensor) -> list[nn.Module]:
         """Cut the module into steps where that is evident, given one prepared input."""

@@ -17,6 +17,7 @@ from uqbench.semi.learner import Learner
 from uqbench.shift import Shift
 from uqbench.stress import OodSet, parse_ood, plan_shifts
 from uqbench.task import Task
+from uqbench.tensor_files import task_options
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,12 @@ def make_plan(config: Config, registry: Registry | None = None) -> Plan:
     registry = registry or Registry(config.plugins, config.block)
     task = registry.create(Task, config.task)
     model = registry.create(Model, config.model) if config.predictions is None else None
+    if model and model.weights:
+        learnt = task_options(model.weights).items()
+        usable = {
+            k: v for k, v in learnt if k in task.loss_options and k not in config.task.options
+        }
+        task = task.with_options(**usable)
     if model and config.score_columns:
         raise InputError("score_columns are read from saved predictions, and this run has none")
     entries = line_up(
@@ -71,7 +78,8 @@ def make_plan(config: Config, registry: Registry | None = None) -> Plan:
     metrics = choose_metrics(
         config, registry, [task.loss_kind], ood=bool(config.ood), task=task.name
     )
-    ood, shifts = list(map(parse_ood, config.ood)), plan_shifts(config.shifts, registry)
+    ood = list(map(parse_ood, config.ood))
+    shifts = plan_shifts(config.shifts, registry, in_place=task.whole_images)
     if shifts and model is None:
         raise InputError("a shift changes the images, so it needs a model that can be run on them")
     return Plan(config, registry, device, task, model, entries, samplers, metrics, ood, shifts)

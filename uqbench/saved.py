@@ -13,10 +13,11 @@ from uqbench.errors import InputError
 from uqbench.fields import Batch
 from uqbench.matching import id_column, match_rows
 from uqbench.scorer import Scorer
-from uqbench.table import Table
+from uqbench.table import Table, plain_name
 from uqbench.task import Task
 
 COLUMN = "column:"
+_SUMMARIES = {"total", "totals", "grandtotal", "sum", "average", "mean"}
 
 
 class ColumnScorer(Scorer):
@@ -82,6 +83,8 @@ def table_split(
     """Make a split with the table's groups, and with its IDs if they tell its rows apart."""
     column = id_column(table, columns.get("id"))
     ids = table.text(column) if column else None
+    if ids is not None and plain_name(str(ids[-1])) in _SUMMARIES:
+        raise table.fault(len(ids) - 1, f"{ids[-1]!r} looks like a summary; delete the row")
     if ids is None or len(pd.unique(ids)) < len(ids):
         ids = numbered(role, len(table))
     if labels is None:

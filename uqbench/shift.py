@@ -20,6 +20,9 @@ from uqbench.seeding import derive_seed
 class Shift(Plugin, ABC):
     """A source of shifted test sets, one for each severity."""
 
+    moves_pixels: ClassVar[bool] = False
+    """Whether masks and boxes would no longer fit."""
+
     @property
     def severities(self) -> range:
         """The severities on offer."""

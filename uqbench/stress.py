@@ -88,13 +88,22 @@ def hold_out(data: Data, sets: Mapping[str, OodSet]) -> tuple[Data, dict[str, Sp
     return replace(data, splits=splits, classes=classes, labels_are_outputs=False), ood
 
 
-def plan_shifts(specs: Iterable[Any], registry: Registry) -> dict[str, tuple[Shift, int]]:
-    """Resolve `NAME`, `NAME:SEVERITY`, a family, or `all`, into one entry for each split."""
+def plan_shifts(
+    specs: Iterable[Any], registry: Registry, *, in_place: bool = False
+) -> dict[str, tuple[Shift, int]]:
+    """Resolve `NAME`, `NAME:SEVERITY`, a family, or `all`, into one entry for each split.
+
+    With labels that refer to places, only shifts that leave every pixel `in_place` apply.
+    """
     planned: dict[str, tuple[Shift, int]] = {}
     for spec in specs:
         name, _, chosen = spec.partition(":") if isinstance(spec, str) else (spec, "", "")
         names = registry.names(Shift) if name == "all" else registry.expand(Shift, name)
         for shift in (registry.create(Shift, one) for one in names):
+            if in_place and shift.moves_pixels:
+                if name == "all":
+                    continue
+                raise InputError(f"{shift.name} moves the pixels, but not the masks or boxes")
             severities = [s for s in shift.severities if chosen in {"", str(s)}]
             if not severities and name != "all":
                 raise InputError(

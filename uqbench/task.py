@@ -101,6 +101,10 @@ class Task(Plugin, ABC):
     def settle(self, data: Data, model: "Model | None", size: tuple[int, int] | None) -> None:
         """Fill in options that follow from the splits, or from the `size` of the model's input."""
 
+    def loss_definition(self) -> dict[str, Any]:
+        """Return the options under which two models' losses can be compared."""
+        return {}
+
     def illustrate(self, images: Tensor, fields: Fields) -> Tensor:
         """Add what the model said to a batch of images on the CPU, for the report's gallery."""
         return images

@@ -9,6 +9,8 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
+TASK = "task options"
+
 
 class State(NamedTuple):
     """What a file will hold: tensors on the CPU, and the other values as JSON metadata."""
@@ -34,6 +36,15 @@ def read_state(path: Path) -> dict[str, Any]:
     with safe_open(path, "pt") as file:
         tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
         return {**json.loads((file.metadata() or {}).get("json", "{}")), **tensors}
+
+
+def task_options(weights: Path) -> dict[str, Any]:
+    """Return the options that weights were trained under, if they were stored here."""
+    try:
+        with safe_open(weights.expanduser(), "pt") as file:
+            return dict(json.loads((file.metadata() or {})[TASK]))
+    except (OSError, SafetensorError, KeyError, ValueError):
+        return {}
 
 
 def separate(state: Mapping[str, Any], version: str = "1") -> State:

@@ -92,6 +92,9 @@ def test_a_detectors_boxes_and_class_names_reach_the_annotations(coco):
     ]
     Path("instances_val.json").write_text(json.dumps(content))
 
+    content["categories"].append({"id": 0, "name": "pets"})
+    Path("instances_val.json").write_text(json.dumps(content))
+
     class Corner(nn.Module):
         config = type("Config", (), {"id2label": {0: "Dog", 1: "Cat"}})
 
@@ -124,7 +127,7 @@ def test_a_torchvision_detector_runs(coco):
     [
         ({"score": 7}, "at 0/score"),
         ({"bbox": [1, 2, -3, 4]}, "at 0/bbox/2"),
-        ({"image_id": 999}, "image_id 999"),
+        ({"image_id": 999}, "image_id '999'"),
     ],
 )
 def test_a_bad_result_is_named(coco, change, message):
@@ -134,6 +137,11 @@ def test_a_bad_result_is_named(coco, change, message):
 
 def test_missing_annotations_or_model_are_asked_for(coco):
     assert "--annotations" in cli("evaluate", "results.json").output
+    with pytest.raises(InputError, match="task.annotations.ood"):
+        evaluate(ood="results.json")
+    others = {"annotations": {"calibration": "instances_val.json"}}
+    assert len(evaluate(calibration="results.json", task=others).samples) == 80
+    assert "moves the pixels" in cli("run", "shapes-detection", "--shift", "rotation").output
     assert "not trained here" in cli("run", "--dataset", "instances_val.json").output
 
 

@@ -61,6 +61,8 @@ def test_a_csv_is_told_from_its_header_and_a_fault_names_its_row():
     assert value(evaluate("a.csv"), "mean_loss") == pytest.approx(
         abs(frame.Targets - frame.Mean).mean()
     )
+    with pytest.raises(InputError, match="'Total' looks like a summary"):
+        evaluate(frame.assign(id=[*range(49), "Total"]))
     frame.loc[7, "Std"] = 0
     with pytest.raises(InputError, match="row 7: std must be above 0"):
         evaluate(frame)
@@ -97,6 +99,10 @@ def test_a_trained_model_learns_large_targets_and_metaerr_their_errors(brightnes
     for scorer in ("metaerr", "predicted-std", "total-variance"):
         assert value(result, "eaurc", scorer) < 0.6 * value(result, "eaurc", "random")
     assert result.jobs[0].states["metaerr"].tensors["module.8.weight"].shape[0] == 2
+    stored = {"weights": "run/samples/seed-0/model/weights.safetensors", "scorers": "random"}
+    reloaded = uqbench.run(**brightness | stored)
+    assert reloaded.manifest["loss_options"] == result.manifest["loss_options"]
+    assert value(reloaded, "mean_loss") < 0.25
     again = uqbench.run(uqbench.freeze("run", "bundle"), resamples=0)
     pd.testing.assert_frame_equal(again.results, result.results)
     Gate.fit("run", "metaerr", 0.3, tolerance=0.5).save("gate")

@@ -138,3 +138,39 @@ def test_the_preset_gives_entropy_maps_and_a_gate():
     assert "image/png" in Path("run/report.html").read_text()
     Gate.fit("run", "soft-dice", 0.9).save("gate")
     assert len(Gate.load("gate").apply(np.zeros((3, 40, 50, 3), "u1"))) == 3
+
+
+def test_in_masks_of_0_and_255_white_is_a_class():
+    masks = np.arange(64).reshape(1, 8, 8).repeat(4, 0) % 2
+    found = [
+        value(
+            uqbench.evaluate(masks=white * masks, logits=np.full((4, 8, 8), -5.0), resamples=0),
+            "miou",
+        )
+        for white in (1, 255)
+    ]
+    assert found == [0.25, 0.25]
+
+
+def test_a_class_that_training_lacks_and_a_negative_void_are_fine():
+    for role, highest in {"train": 2, "test": 3}.items():
+        masks = np.random.default_rng(0).integers(-1, highest, (8, 16, 16))
+        np.savez(role, images=masks.astype("u1"), masks=np.where(masks < 0, -100, masks))
+    settings = {"training": QUICK, "splits": WHOLE_TEST, "scorers": "soft-dice", "resamples": 0}
+    assert uqbench.run(dataset=".", **settings).manifest["outputs"] == 3
+
+
+def test_a_mask_of_another_shape_than_its_image_is_named():
+    write(lambda role: (role, f"{role}annot"))
+    Image.new("L", (32, 48)).save("data/testannot/test2.png")
+    with pytest.raises(InputError, match="test2.png is 48 x 32 when upright"):
+        uqbench.run(dataset="data", model=Bright())
+
+
+def test_classes_or_extra_arrays_called_masks_stay_classification():
+    Path("a.csv").write_text("y_true,y_pred,confidence\nmasks,masks,0.9\nboxes,masks,0.6\n")
+    assert value(uqbench.evaluate("a.csv"), "accuracy") == 0.5
+    assert (
+        value(uqbench.evaluate({"labels": [0], "logits": [[1.0, 0]], "masks": [1]}), "accuracy")
+        == 1
+    )

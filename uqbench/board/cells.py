@@ -152,7 +152,7 @@ def _new_cell(run: Run, cells: Sequence[Cell]) -> Cell:
     taken = {cell.model for cell in cells if cell.data == data}
     cell = Cell(dataset, next(name for name in numbered_names(usual[1]) if name not in taken), data)
     if data not in titles and dataset != usual[0]:
-        cell.notes.append(f"{dataset} has other test samples than {usual[0]}.")
+        cell.notes.append(f"{dataset} has other test samples, or another loss, than {usual[0]}.")
     if cell.model != usual[1]:
         cell.notes.append(
             "It has other weights, settings or held-out data than an earlier model of its name. "

@@ -17,11 +17,12 @@ _FLIPS = 0.002
 
 
 def data_key(run: Run) -> str:
-    """Hash the test samples and their groups."""
+    """Hash the test samples, their groups, and how their loss is defined."""
     manifest = run.manifest
     # Labels alone do not tell a test set from a shifted copy of it, so there the name counts.
     name = "" if manifest["config"]["dataset"] else manifest["dataset"]
     digest = hashlib.sha256(ascii((manifest["splits"]["test"]["fingerprint"], name)).encode())
+    digest.update(ascii(manifest.get("loss_definition", {})).encode())
     digest.update(_units(run).tobytes())
     return digest.hexdigest()
 

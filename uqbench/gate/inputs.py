@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from uqbench.data import OOD, Dataset, Inputs, Split
+from uqbench.data import GATE_INPUTS, Dataset, Inputs, Split
 from uqbench.errors import InputError
 from uqbench.framing import UNIT_SCALE, scale_of
 from uqbench.images import ArrayImages, as_floats
@@ -79,7 +79,7 @@ class Reader:
         return replace(batch, images=ArrayImages(stored))
 
     def _table(self, source: object) -> Table:
-        return self._plan.task.open(source, f"{OOD}inputs", None)
+        return self._plan.task.open(source, GATE_INPUTS, None)
 
     def _saved(self, table: Table) -> tuple[Split, Sequence[str]]:
         split, classes = self._plan.task.read_inputs(table, self._classes, self._known["saved"])

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from uqbench.cache import Cache
-from uqbench.data import OOD, Data, Split, numbered, unlabelled
+from uqbench.data import GATE_INPUTS, Data, Split, numbered, unlabelled
 from uqbench.devices import exact_arithmetic
 from uqbench.errors import InputError, explain
 from uqbench.fields import Fields
@@ -24,8 +24,6 @@ from uqbench.panel import Panel
 from uqbench.plan import Plan
 from uqbench.scorer import Scorer
 from uqbench.scores import Scores
-
-_ROLE = f"{OOD}inputs"
 
 
 class Scoring:
@@ -96,12 +94,12 @@ class Scoring:
         stage = int.from_bytes(content.digest()[:8])
         source = replace(
             self._source,
-            data=Data({_ROLE: split}),
+            data=Data({GATE_INPUTS: split}),
             inference=self._source.inference if run_model else None,
             seed=stage,
             batch_size=len(split),
         )
-        (fields,) = Outputs(source, _ROLE, needs).batches(needs)
+        (fields,) = Outputs(source, GATE_INPUTS, needs).batches(needs)
         return fields, stage
 
     def _restored(

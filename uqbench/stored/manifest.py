@@ -73,6 +73,7 @@ def make_manifest(plan: Plan, setup: Setup, jobs: Sequence[Job], cache: Cache) -
             "supplied": plan.supplied,
             "loss_kind": plan.task.loss_kind,
             "loss_options": {key: plan.task.options[key] for key in plan.task.loss_options},
+            "loss_definition": plan.task.loss_definition(),
             "public": setup.public,
             "preprocessing": setup.preprocessing,
             "inputs": _inputs(data.splits["test"]),

@@ -2,9 +2,11 @@
 
 import hashlib
 import io
+import math
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -60,10 +62,23 @@ def read_class_folders(
     return parts, sorted({path.name for paths in classes.values() for path in paths}), notes
 
 
-def read_files(files: Mapping[str, list[str]]) -> dict[str, StreamedImages]:
-    """Scan each split's files, and give all their images one format."""
+def read_files(
+    files: Mapping[str, list[str]], labelled: Mapping[str, Sequence[float]] | None = None
+) -> dict[str, StreamedImages]:
+    """Scan each split's files, and give all their images one format.
+
+    `labelled` gives the width and height that each file's mask or boxes refer to.
+    """
     scans = {role: _scan(role, own) for role, own in files.items()}
-    header, mixed = common_header([header for scan in scans.values() for _, header in scan])
+    headers = [header for scan in scans.values() for _, header in scan]
+    for file, (shape, _) in zip(chain(*files.values()), headers, strict=True) if labelled else ():
+        width, height = (labelled or {})[file]
+        if not math.isclose(shape.width / shape.height, width / height, rel_tol=0.05):
+            raise InputError(
+                f"{file} is {shape.width} x {shape.height} when upright, "
+                f"but its labels are for {width:g} x {height:g}"
+            )
+    header, mixed = common_header(headers, whole=bool(labelled))
     return {
         role: StreamedImages(
             own,

@@ -34,11 +34,19 @@ def header_of(image: Image.Image) -> Header:
     return Header(Shape(1 if grey else 3, height, width), image.mode[0] in "IF")
 
 
-def common_header(headers: Sequence[Header]) -> tuple[Header, bool]:
-    """Return one format for all images, and whether their sizes are mixed."""
+def common_header(headers: Sequence[Header], *, whole: bool = False) -> tuple[Header, bool]:
+    """Return one format for all images, and whether their sizes are mixed.
+
+    Images that are needed `whole` keep their usual size and shape.
+    """
     sizes = {header.shape[1:] for header in headers}
     side = min(median_low(min(header.shape[1:]) for header in headers), _LARGEST_COMMON_SIDE)
     size = (side, side) if len(sizes) > 1 else headers[0].shape[1:]
+    if whole:
+        size = (
+            median_low(h.shape.height for h in headers),
+            median_low(h.shape.width for h in headers),
+        )
     shape = Shape(max(header.shape.channels for header in headers), *size)
     return Header(shape, any(header.deep for header in headers)), len(sizes) > 1
 

@@ -1,6 +1,8 @@
 """The user's images with a mask each, or with COCO annotations."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,7 @@ from uqbench import (
 
 from ._image_files import is_image, load_image, printable, read_files, walk
 from ._own import OwnDataset, by_role
+from ._streaming import StreamedImages
 
 
 class MaskFolders(OwnDataset):
@@ -48,14 +51,18 @@ class MaskFolders(OwnDataset):
     def load(self, root: Path) -> Data:
         top, splits = Path(self.location), {}
         pairs = {role: _paired(*folders) for role, folders in by_role(_pairs(top)).items()}
-        images = read_files({role: list(files) for role, files in pairs.items()})
-        first = next(iter(next(iter(pairs.values())).values()))
-        size = load_image(first, lambda mask: mask.size)
+        sizes = {
+            file: load_image(mask, lambda one: one.size)
+            for files in pairs.values()
+            for file, mask in files.items()
+        }
+        images = read_files({role: list(files) for role, files in pairs.items()}, sizes)
         for role, files in pairs.items():
-            masks = [load_image(mask, lambda one: _labels(one, size)) for mask in files.values()]
+            convert = partial(_labels, size=images[role].shape[:0:-1])
+            masks = [load_image(mask, convert) for mask in files.values()]
             ids = np.array([printable(str(Path(file).relative_to(top))) for file in files], object)
             splits[role] = Split(ids, as_masks(masks, str(top)), images[role])
-        return self.grouped(Data(splits, location=self.location))
+        return self.grouped(Data(splits, location=self.location, notes=_notes(images[role])))
 
 
 def _pairs(top: Path) -> dict[str, tuple[Path, Path]]:
@@ -84,7 +91,12 @@ def _paired(images: Path, masks: Path) -> dict[str, str]:
     return {file: by_stem[1][stem] for stem, file in by_stem[0].items()}
 
 
-def _labels(mask: Image.Image, size: tuple[int, int]) -> Any:
+def _notes(images: StreamedImages) -> list[str]:
+    _, height, width = images.shape
+    return [f"The images differ in size; their usual one is {width} x {height}."] * images.mixed
+
+
+def _labels(mask: Image.Image, size: Any) -> Any:
     if len(mask.getbands()) > 1 or mask.format == "JPEG":
         raise ValueError("a mask must be a lossless image with one class number in each pixel")
     return np.asarray(mask.resize(size, Image.Resampling.NEAREST))
@@ -115,11 +127,13 @@ class Coco(OwnDataset):
         path = self.path.expanduser().absolute()
         known = read_annotations(path)
         folder = self._folder(path, known.files)
-        images = read_files({"all": [str(folder / name) for name in known.files]})["all"]
+        files = [str(folder / name) for name in known.files]
+        images = read_files({"all": files}, dict(zip(files, known.sizes.tolist(), strict=True)))[
+            "all"
+        ]
         pool = Split(np.array(known.files, object), known.boxes, images)
-        return self.grouped(
-            Data({"all": pool}, known.classes, location=str(folder), source=str(path))
-        )
+        data = Data({"all": pool}, known.classes, location=str(folder), source=str(path))
+        return self.grouped(replace(data, notes=_notes(images)))
 
     def _folder(self, path: Path, files: Sequence[str]) -> Path:
         word = path.stem.rpartition("_")[2]

@@ -41,6 +41,9 @@ class Files(OwnDataset):
     layout: Literal["NCHW", "NHWC"] | None = None
     """The axes of the images in an .npz, where their sizes leave it unclear."""
 
+    key: Literal["labels", "targets", "masks"] | None = None
+    """The array to learn, where an .npz has several."""
+
     @classmethod
     def claim(cls, spec: object) -> dict[str, Any] | None:
         if isinstance(spec, str | Path):
@@ -87,7 +90,7 @@ class Files(OwnDataset):
 
     def keys(self) -> set[str]:
         first = next(iter(self._splits()[0].values()))
-        return set() if first.is_dir() else keys_of(first)
+        return {"images", self.key} if self.key else set() if first.is_dir() else keys_of(first)
 
     def _splits(self) -> tuple[dict[str, Path], list[str]]:
         """Return the entries that are splits, and the names of those that are not."""

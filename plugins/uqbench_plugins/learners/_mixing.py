@@ -1,9 +1,14 @@
 """What objectives on labelled and unlabelled images share."""
 
-import torch
-from torch import Tensor
+from abc import abstractmethod
+from typing import Annotated
 
-from uqbench import Lesson, Network, Objective
+import torch
+from pydantic import Field
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from uqbench import Learner, Lesson, Network, Objective, Supervised
 
 
 class TwoStreams(Objective):
@@ -13,6 +18,25 @@ class TwoStreams(Objective):
         super().__init__()
         self.network, self.pool, self.classes = network, lesson.pool(), lesson.classes
         self.drawn = max(2, round((1 - labelled_share) * lesson.recipe.batch_size))
+
+
+class WarmStarted(Learner):
+    """Trains on the labels alone, and then goes on with an objective on both kinds of image."""
+
+    labelled_share: Annotated[float, Field(gt=0, lt=1)] = 0.5
+    warm_up: Annotated[float, Field(gt=0, lt=1)] = 0.3
+    """The share of the steps that use the labels alone."""
+
+    @abstractmethod
+    def objective(self, network: Network, lesson: Lesson) -> TwoStreams:
+        """Return what the later steps minimise."""
+
+    def fit(self, lesson: Lesson) -> Network:
+        network = lesson.new_network()
+        lesson.train(Supervised(network, cross_entropy), lesson.labelled, share=self.warm_up)
+        objective, share = self.objective(network, lesson), 1 - self.warm_up
+        lesson.train(objective, lesson.labelled, share=share, batch_share=self.labelled_share)
+        return network
 
 
 def mixup(alpha: float, *batches: Tensor) -> list[Tensor]:

@@ -9,15 +9,15 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize, one_hot
 
-from uqbench import Learner, Lesson, Network, Skip, Supervised, hookimpl
+from uqbench import Learner, Lesson, Network, Skip, hookimpl
 
-from ._mixing import TwoStreams
+from ._mixing import TwoStreams, WarmStarted
 
 _ITERATIONS = 20
 _BLOCK = 1024
 
 
-class LabelPropagation(Learner):
+class LabelPropagation(WarmStarted):
     """Each epoch, labels diffuse over the kNN graph of the features: (I - alpha S) Z = Y.
 
     A pseudo-label counts by its certainty, 1 - H(z) / log C, and every label by the inverse of its
@@ -31,16 +31,9 @@ class LabelPropagation(Learner):
     """By default the paper's 50, or a tenth of the mean class size if that is less."""
     gamma: PositiveFloat = 3.0
     alpha: Annotated[float, Field(gt=0, lt=1)] = 0.99
-    labelled_share: Annotated[float, Field(gt=0, lt=1)] = 0.5
-    warm_up: Annotated[float, Field(gt=0, lt=1)] = 0.3
-    """The share of the steps that use the labels alone."""
 
-    def fit(self, lesson: Lesson) -> Network:
-        network = lesson.new_network()
-        lesson.train(Supervised(network, cross_entropy), lesson.labelled, share=self.warm_up)
-        objective, share = _Objective(network, lesson, self), 1 - self.warm_up
-        lesson.train(objective, lesson.labelled, share=share, batch_share=self.labelled_share)
-        return network
+    def objective(self, network: Network, lesson: Lesson) -> TwoStreams:
+        return _Objective(network, lesson, self)
 
     def diffuse(self, features: Tensor, labels: Tensor, classes: int) -> Tensor:
         """Return each row's class distribution. The first rows are those of the `labels`."""

@@ -8,12 +8,12 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor
 from torch.nn.functional import cross_entropy, one_hot
 
-from uqbench import Learner, Lesson, Network, Supervised, hookimpl
+from uqbench import Learner, Lesson, Network, hookimpl
 
-from ._mixing import TwoStreams, mixup
+from ._mixing import TwoStreams, WarmStarted, mixup
 
 
-class PlCb(Learner):
+class PlCb(WarmStarted):
     """Soft pseudo-labels, renewed each epoch, under mixup and two regularisers.
 
     One pulls a batch's mean prediction to the uniform prior, and one lowers each prediction's
@@ -28,15 +28,9 @@ class PlCb(Learner):
     prior_weight: NonNegativeFloat = 0.8
     entropy_weight: NonNegativeFloat = 0.4
     labelled_share: Annotated[float, Field(gt=0, lt=1)] = 0.25
-    warm_up: Annotated[float, Field(gt=0, lt=1)] = 0.3
-    """The share of the steps that use the labels alone."""
 
-    def fit(self, lesson: Lesson) -> Network:
-        network = lesson.new_network()
-        lesson.train(Supervised(network, cross_entropy), lesson.labelled, share=self.warm_up)
-        objective, share = _Objective(network, lesson, self), 1 - self.warm_up
-        lesson.train(objective, lesson.labelled, share=share, batch_share=self.labelled_share)
-        return network
+    def objective(self, network: Network, lesson: Lesson) -> TwoStreams:
+        return _Objective(network, lesson, self)
 
 
 class _Objective(TwoStreams):

@@ -64,7 +64,7 @@ class QuantileError(_Gaussian):
     citation = "Kuleshov, Fenner and Ermon 2018, arXiv:1807.00263"
 
     def tally(self, batch: Batch, bins: int) -> Tensor:
-        below = batch.residuals.cpu()[..., None] <= torch.special.ndtri(_LEVELS)
+        below: Tensor = batch.residuals.cpu()[..., None] <= torch.special.ndtri(_LEVELS)
         return below.double().mean(1).sum(0)
 
     def compute(self, outcomes: Outcomes) -> float:

@@ -18,6 +18,25 @@ class ReadyModel(Model):
         return self.weights is not None or not self.train
 
 
+class NamedModel(ReadyModel):
+    """An architecture from a library, with its published weights unless `pretrained` is off."""
+
+    architecture: str
+    pretrained: bool = True
+
+    @property
+    def title(self) -> str:
+        return f"{self.name}:{self.architecture}"
+
+    @property
+    def supplied(self) -> bool:
+        return self.weights is not None or (self.pretrained and not self.train)
+
+    @property
+    def outside_data(self) -> bool:
+        return self.supplied or self.pretrained
+
+
 def timm_preprocessing(config: Mapping[str, Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Translate a timm `pretrained_cfg`, as changed by the arguments of its training script."""
     from timm.data.config import resolve_data_config

@@ -67,7 +67,14 @@ class HuggingFace(OwnModule):
     def usual_preprocessing(self, shape: Shape) -> dict[str, Any]:
         # A backbone has no head, so its module is not loaded merely to ask for this.
         described = self.size and self.mean and self.std
-        return super().usual_preprocessing(shape) if described else hub_preprocessing(self.source)
+        usual = super().usual_preprocessing(shape) if described else hub_preprocessing(self.source)
+        if (
+            self.supplied
+            and isinstance(vars(self).get("_module"), _Detector)
+            and not usual.get("squash", True)
+        ):
+            usual["size"] = shape.within(*usual["size"])
+        return usual
 
 
 class _Detector(nn.Module):

@@ -9,35 +9,22 @@ from torch import nn
 
 from uqbench import InputError, Model, Network, Shape, Training, hookimpl, read_tensors
 
-from ._ready import ReadyModel, timm_classes, timm_preprocessing
+from ._ready import NamedModel, timm_classes, timm_preprocessing
 
 
-class Timm(ReadyModel):
+class Timm(NamedModel):
     """`timm:NAME`, with its own weights and preprocessing, or with those of a checkpoint."""
 
     name = "timm"
     channels_last = True
 
     architecture: str = "resnet18"
-    pretrained: bool = True
 
     @classmethod
     def claim(cls, spec: object) -> dict[str, Any] | None:
         if isinstance(spec, str) and spec.startswith(("timm:", "timm/")):
             return {"architecture": spec.removeprefix("timm:").removeprefix("timm/")}
         return None
-
-    @property
-    def title(self) -> str:
-        return f"timm:{self.architecture}"
-
-    @property
-    def supplied(self) -> bool:
-        return self.weights is not None or (self.pretrained and not self.train)
-
-    @property
-    def outside_data(self) -> bool:
-        return self.supplied or self.pretrained
 
     def usual_preprocessing(self, shape: Shape) -> dict[str, Any]:
         checkpoint = read_tensors(self.weights) if self.weights else {}

@@ -7,33 +7,20 @@ from torch import nn
 
 from uqbench import InputError, Model, Shape, hookimpl
 
-from ._ready import ReadyModel
+from ._ready import NamedModel
 from ._torchvision import IMAGENET
 
 
-class Torchvision(ReadyModel):
+class Torchvision(NamedModel):
     """`torchvision:NAME`, with its published weights unless `pretrained` is off."""
 
     name = "torchvision"
 
     architecture: str = "lraspp_mobilenet_v3_large"
-    pretrained: bool = True
 
     @classmethod
     def claim(cls, spec: object) -> dict[str, Any] | None:
         return cls.after_name(spec, "architecture")
-
-    @property
-    def title(self) -> str:
-        return f"torchvision:{self.architecture}"
-
-    @property
-    def supplied(self) -> bool:
-        return self.weights is not None or (self.pretrained and not self.train)
-
-    @property
-    def outside_data(self) -> bool:
-        return self.supplied or self.pretrained
 
     def usual_preprocessing(self, shape: Shape) -> dict[str, Any]:
         if self._kind == "detection":  # These resize and normalise by themselves.

@@ -104,6 +104,7 @@ class Rotation(Corruption):
     """A turn of 5 to 45 degrees, left or right at random, with the edges repeated."""
 
     name = "rotation"
+    moves_pixels = True
     levels = (5, 10, 20, 30, 45)
 
     def corrupt(self, images: Tensor, level: float, streams: Streams) -> Tensor:

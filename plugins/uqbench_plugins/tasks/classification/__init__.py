@@ -94,6 +94,12 @@ class Classification(Task):
         return read_inputs(table, self.columns, classes, like)
 
     def prepare(self, data: Data, model: Model | None) -> Data:
+        if any(
+            one.labels.ndim > 1 or one.labels.is_floating_point() for one in data.splits.values()
+        ):
+            raise InputError(
+                "classification needs one class for each image, under the name `labels`"
+            )
         if self.class_map is not None:
             return apply_class_map(data, self.class_map)
         if model is not None and model.supplied and data.classes:

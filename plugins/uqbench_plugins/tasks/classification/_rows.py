@@ -52,7 +52,11 @@ def read_rows(table: Table, columns: Mapping[str, str], labels: NDArray[Any]) ->
     for name in () if predicted is None else pd.unique(predicted):
         if re.fullmatch(r"-?\d*[.,]\d{2,}(e.*)?", name):
             row = int(np.argmax(predicted == name))
-            raise table.fault(row, f"the prediction {name} is no class; call probabilities `prob`")
+            raise table.fault(
+                row,
+                f"the prediction {name} is no class; call probabilities `prob`, "
+                "or add --task regression",
+            )
     return Rows(table, labels, predicted, numbers)
 
 

@@ -3,13 +3,14 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
 from uqbench import (
+    GATE_INPUTS,
     Data,
     DataError,
     Fields,
@@ -48,14 +49,16 @@ class Detection(Task):
     }
 
     cut: Annotated[float, Field(gt=0, lt=1)] = 0.5
-    annotations: Path | dict[str, Path] | None = None
-    """The COCO annotations of saved results: one file, or one for each role."""
+    annotations: dict[Literal["test", "probe", "calibration", "ood"], Path] = {}  # noqa: RUF012
+    """The COCO annotations of saved results."""
+    categories: dict[str, str] = {}  # noqa: RUF012
+    """The model's name for each category that it calls otherwise."""
     size: tuple[int, int] | None = None
     """The height and width that the model's boxes refer to: those of its input."""
 
     @classmethod
     def suits(cls, keys: Collection[str]) -> bool:
-        return "boxes" in keys or "json" in keys
+        return ({"images", "boxes"} <= set(keys) and "labels" not in keys) or keys == {"json"}
 
     @property
     def rules(self) -> Sequence[Rule]:  # type: ignore[override]
@@ -67,31 +70,39 @@ class Detection(Task):
         )
 
     def prepare(self, data: Data, model: Model | None) -> Data:
-        """Number the categories as the model does, where it names them all."""
-        outputs = {
-            plain_name(name): n for n, name in enumerate(model.class_names() if model else ())
-        }
-        named = {n: plain_name(name) for n, name in enumerate(data.classes) if name}
-        if not outputs or all(outputs.get(name, n) == n for n, name in named.items()):
-            return data
-        if unknown := [data.classes[n] for n, name in named.items() if name not in outputs]:
-            raise InputError(
-                f"the model numbers the categories otherwise, and has no {unknown[0]!r}"
-            )
-        numbers = torch.tensor(
-            [*(outputs.get(named.get(n, ""), -1) for n in range(len(data.classes))), -1]
+        """Number the categories as the model does, where it names any of them."""
+        known = model.class_names() if model else ()
+        if any(split.labels.shape[2:] != (SCORE + 1,) for split in data.splits.values()):
+            raise InputError("detection needs COCO annotations, and this dataset has no boxes")
+        outputs = {plain_name(name): number for number, name in enumerate(known)}
+        labels = torch.cat(
+            [split.labels[..., CATEGORY].flatten() for split in data.splits.values()]
         )
+        used = {
+            number: data.classes[number] for number in labels[labels >= 0].long().unique().tolist()
+        }
+        found = {
+            n: outputs.get(plain_name(self.categories.get(name, name))) for n, name in used.items()
+        }
+        if all(output is None for output in found.values()):
+            note = "The model names none of the categories, so their IDs are taken as its own."
+            return replace(data, notes=[*data.notes, *[note] * bool(known and used)])
+        if unknown := [used[number] for number, output in found.items() if output is None]:
+            raise InputError(
+                f"the model has no category {unknown[0]!r}; name its own in task.categories"
+            )
+        numbers = torch.tensor([found.get(number, -1) for number in range(len(data.classes) + 1)])
         splits = {}
         for role, split in data.splits.items():
             splits[role] = replace(split, labels=(labels := split.labels.clone()))
             labels[..., CATEGORY] = numbers[labels[..., CATEGORY].long()]
-        return replace(data, splits=splits, classes=list(model.class_names() if model else ()))
+        return replace(data, splits=splits, classes=list(known))
 
     def settle(self, data: Data, model: Model | None, size: tuple[int, int] | None) -> None:
         self.size = size
-        for role, split in data.splits.items():
-            if is_labelled(role) and split.labels.shape[2:] != (SCORE + 1,):
-                raise InputError(f"detection needs COCO annotations, and {role} has no boxes")
+
+    def loss_definition(self) -> dict[str, Any]:
+        return {"cut": self.cut}
 
     def outputs(self, data: Data) -> int:
         return max(2, len(data.classes))
@@ -133,14 +144,13 @@ class Detection(Task):
         return torch.stack(drawn)
 
     def open(self, source: object, role: str, known: Data | None) -> Table:
-        given = self.annotations or (known and known.source and Path(known.source))
-        annotations = given.get(role) if isinstance(given, Mapping) else given
-        if annotations is self.annotations and known is None and role != "test":
-            annotations = None
-        if not annotations and is_labelled(role):
-            flag = "--annotations FILE" if role == "test" else f"--set task.annotations.{role}=FILE"
-            raise InputError(f"COCO results need their annotations: {flag}")
-        return results_table(source, annotations or None)
+        key: Any = "ood" if not is_labelled(role) else role
+        annotations = self.annotations.get(key) or (known and known.source and Path(known.source))
+        # A gate has no list of images, and decides on those that have a detection.
+        if not annotations and role != GATE_INPUTS:
+            flag = "--annotations FILE" if role == "test" else f"--set task.annotations.{key}=FILE"
+            raise InputError(f"COCO results need their annotations, which list the images: {flag}")
+        return results_table(source, None if role == GATE_INPUTS else annotations or None)
 
     def read(self, tables: Mapping[str, Table], known: Data | None) -> Data:
         splits = {}

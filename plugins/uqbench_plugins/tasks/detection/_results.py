@@ -22,14 +22,12 @@ def results_table(source: object, annotations: Path | None) -> Table:
         by_image[one.image_id].append([*one.bbox, one.category_id, one.score])
     known = read_annotations(annotations) if annotations else None
     if known and (strangers := by_image.keys() - set(known.ids)):
-        raise InputError(
-            f"{title} has image_id {min(strangers, key=str)!r}, which {annotations} lacks"
-        )
+        raise InputError(f"{title} has image_id {min(strangers)!r}, which {annotations} lacks")
     ids = known.ids if known else list(by_image)
     if not ids:
         raise InputError(f"{title} holds no detections")
     detections = padded([torch.tensor(by_image[one]).reshape(-1, SCORE + 1) for one in ids])
-    columns = {"file": np.array(known.files if known else list(map(str, ids)), object)}
+    columns = {"file": np.array(known.files if known else ids, object)}
     if known:
         detections[..., :4] /= known.sizes.repeat(1, 2)[:, None]
         columns["labels"] = known.boxes.numpy()

@@ -58,8 +58,11 @@ class Regression(Task):
     def suits(cls, keys: Collection[str]) -> bool:
         if "images" in keys:
             return "targets" in keys and "labels" not in keys
-        outputs = any(re.match(r"logit|logprob|prob|conf|softmax|y?pred|yhat|p\d", k) for k in keys)
-        return not outputs and any(key.rstrip("0123456789") in {"mean", "mu"} for key in keys)
+        stems = {key.rstrip("0123456789") for key in keys}
+        outputs = any(
+            re.fullmatch(r"(log)?(logit|prob)s?|probabilit.*|confidence|y?pred.*", s) for s in stems
+        )
+        return not outputs and bool(stems & {"mean", "mu"}) and bool(stems & set(NAMES["targets"]))
 
     @property
     def rules(self) -> Sequence[Rule]:  # type: ignore[override]
@@ -77,6 +80,10 @@ class Regression(Task):
                 raise InputError(
                     f"regression needs numbers called `targets`, and {role} has classes"
                 )
+        if self.standardised and model and model.supplied and not (self.centre and self.spread):
+            raise InputError(
+                "standardised outputs need the task.centre and task.spread of training"
+            )
         known = next(
             data.splits[role] for role in ("train", "probe", "test") if role in data.splits
         )
@@ -88,6 +95,9 @@ class Regression(Task):
             raise InputError(f"task.centre and task.spread need {targets.shape[1]} values each")
         if self.standardised is None:
             self.standardised = model is not None and not model.supplied
+
+    def loss_definition(self) -> dict[str, Any]:
+        return {"spread": self.spread} if len(self.spread or ()) > 1 else {}
 
     def outputs(self, data: Data) -> int:
         return len(self.spread or [1]) * (1 + bool(self.variance and self.standardised))
@@ -149,7 +159,7 @@ class Regression(Task):
         if any(part.shape[1] != width for part in parts) or (parts[1:] and (parts[1] <= 0).any()):
             raise DataError(
                 f"a regression model must return N x {width} means, or those and positive standard "
-                "deviations as a pair. For weights trained here, set task.standardised=true"
+                "deviations as a pair"
             )
         return parts[0], parts[1] if parts[1:] else None
 

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import pandas as pd
 import torch
+from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, interpolate
 
@@ -28,7 +29,7 @@ from uqbench import (
 
 from ._saved import NAMES, read_saved, read_split
 
-_IGNORED = -1
+_IGNORED, _WHITE = -1, 255
 _MOST_CLASSES = 4096
 
 
@@ -40,7 +41,7 @@ class Segmentation(Task):
 
     name = "segmentation"
     loss_kind = "bounded"
-    loss_options = ("void",)
+    loss_options = ("void", "classes")
     whole_images = True
     large_outputs = True
     defaults = {  # noqa: RUF012
@@ -55,12 +56,16 @@ class Segmentation(Task):
         "headline": ["miou", "mean_loss", "aurc", "eaurc", "risk@50", "pixel_ece"],
     }
 
-    void: int = 255
-    """The label of the pixels to leave out."""
+    void: int | None = None
+    """The label of the pixels to leave out, as negative ones are: 255, but in 0/255 masks none."""
+    classes: PositiveInt | None = None
+    """By default one more than the highest label of any split."""
+
+    _highest = 0
 
     @classmethod
     def suits(cls, keys: Collection[str]) -> bool:
-        return "masks" in keys
+        return "masks" in keys and not {"labels", "label"} & set(keys)
 
     @property
     def rules(self) -> Sequence[Rule]:  # type: ignore[override]
@@ -73,18 +78,32 @@ class Segmentation(Task):
         )
 
     def settle(self, data: Data, model: Model | None, size: tuple[int, int] | None) -> None:
-        for role, split in data.splits.items():
-            if is_labelled(role) and split.labels.ndim != len("NHW"):
-                raise InputError(f"segmentation needs `masks`, N x H x W, and {role} has none")
-        if self.outputs(data) > _MOST_CLASSES:
-            raise InputError(
-                f"the masks have labels above {_MOST_CLASSES}; is one of them task.void?"
-            )
+        labelled = {role: split for role, split in data.splits.items() if is_labelled(role)}
+        for role, split in labelled.items():
+            if split.labels.ndim != len("NHW"):
+                raise InputError(
+                    f"segmentation needs `masks`, N x H x W, and {role} has none. "
+                    "If the file also has labels, set dataset.key=masks"
+                )
+        found = {
+            label
+            for split in labelled.values()
+            for masks in split.labels.split(16)
+            for label in pd.unique(masks.numpy().ravel()).tolist()
+        }
+        self.void = self.void if self.void is not None or found == {0, _WHITE} else _WHITE
+        self._highest = 1 if self.void is None else max(found - {self.void}, default=1)
+        self.classes = max(self.classes or len(data.classes), self._highest + 1, 2)
+        if self.classes > _MOST_CLASSES:
+            raise InputError(f"the masks have the label {self._highest}; is it task.void?")
+        for split in labelled.values() if model is None else ():
+            self.check(split.saved, data)
+
+    def loss_definition(self) -> dict[str, Any]:
+        return {"void": self.void}
 
     def outputs(self, data: Data) -> int:
-        masks = (mask for split in data.splits.values() for mask in split.labels.split(64))
-        highest = max((int(_without_void(mask, self.void).max()) for mask in masks), default=1)
-        return max(len(data.classes), highest + 1, 2)
+        return self.classes or 2
 
     def objective(self, network: nn.Module) -> Objective:
         return Supervised(network, partial(_criterion, void=self.void))
@@ -99,11 +118,10 @@ class Segmentation(Task):
 
     def check(self, fields: Mapping[str, Tensor], data: Data) -> None:
         width = fields["pixel_logits"].shape[1]
-        labelled = {role: split for role, split in data.splits.items() if is_labelled(role)}
-        if (needed := self.outputs(replace(data, splits=labelled, classes=()))) > width:
+        if self._highest >= width:
             raise DataError(
-                f"the masks have the label {needed - 1}, but the model only {width} classes. "
-                f"If it marks void pixels, add --set task.void={needed - 1}"
+                f"the masks have the label {self._highest}, but the model only {width} classes. "
+                f"If it marks void pixels, add --set task.void={self._highest}"
             )
 
     def illustrate(self, images: Tensor, fields: Fields) -> Tensor:
@@ -117,10 +135,7 @@ class Segmentation(Task):
         return list(NAMES)
 
     def read(self, tables: Mapping[str, Table], known: Data | None) -> Data:
-        data = read_saved(tables, known)
-        for split in data.splits.values():
-            self.check(split.saved, data)
-        return data
+        return read_saved(tables, known)
 
     def read_inputs(
         self, table: Table, classes: Sequence[str], like: Mapping[str, Sequence[int]]
@@ -140,8 +155,10 @@ def _logits(output: Any) -> Tensor:
     return torch.cat([torch.zeros_like(output), output], 1) if output.shape[1] == 1 else output
 
 
-def _without_void(labels: Tensor, void: int) -> Tensor:
-    labels = labels.long()
+def _without_void(labels: Tensor, void: int | None) -> Tensor:
+    if void is None:
+        return (labels > 0).long()
+    labels = labels.long().clamp(min=_IGNORED)
     return labels.where(labels != void, _IGNORED)
 
 
@@ -176,7 +193,7 @@ def _loss(overlaps: Tensor) -> Tensor:
     return 1 - (both / either).nanmean(1).nan_to_num(1)
 
 
-def _criterion(output: Any, labels: Tensor, void: int) -> Tensor:
+def _criterion(output: Any, labels: Tensor, void: int | None) -> Tensor:
     labels = _without_void(labels, void)
     logits = _at_size_of(_logits(output), labels)
     summed = cross_entropy(logits, labels, ignore_index=_IGNORED, reduction="sum")

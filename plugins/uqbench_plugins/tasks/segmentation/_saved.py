@@ -23,9 +23,10 @@ def read_saved(tables: Mapping[str, Table], known: Data | None) -> Data:
 def read_split(table: Table, role: str, *, labelled: bool) -> Split:
     """Read one table."""
     name = next(iter(table.find(["logits"]) or table.find(["probs"])), None)
-    if name is None or np.ndim(table.columns[name]) != len("NCHW"):
+    if name is None or np.ndim(table.columns[name]) not in {len("NHW"), len("NCHW")}:
         raise InputError(f"{table.source} needs logits or probs of shape N x classes x H x W")
     values = torch.from_numpy(np.require(table.numbers([name]), requirements=["C", "W"]))
+    values = values[:, None] if values.ndim == len("NHW") else values
     masks = as_masks(table.columns[table.find((), "masks")[0]], table.source) if labelled else None
     if masks is not None and masks.shape[1:] == values.shape[1:3] != values.shape[2:]:
         raise InputError(f"{table.source}: {name} has its classes last; move them to axis 1")
