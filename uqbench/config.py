@@ -47,7 +47,7 @@ class Ssl(Settings):
     methods: Annotated[list[Any], _ONE_OR_MORE, Field(min_length=1)]
     method: OptionsByName = {}
     labels: Annotated[float, Field(gt=0, lt=1)] = 0.1
-    unlabelled: PositiveInt | None = None
+    images: PositiveInt | None = None
     steps: Annotated[int, Field(ge=10)] = 1000
     rank_by: str
     baseline: str

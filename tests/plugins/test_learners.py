@@ -153,6 +153,13 @@ def test_the_order_of_the_unlabelled_images_says_nothing():
     assert abs(np.corrcoef(hidden.labels, np.arange(len(hidden)))[0, 1]) < 0.2
 
 
+def test_the_share_of_labels_is_of_the_subset():
+    plan = make_ssl_plan(load_config("ssl-digits", {"ssl": {"images": 300, "labels": 0.1}}))
+    labelled, hidden = hide_labels(blobs(1200), plan)
+    assert abs(len(labelled) - 30) <= 3
+    assert abs(len(hidden) - 270) <= 3
+
+
 def test_rounds_admit_more_and_more_and_a_third_party_scorer_guides_them():
     Path("mine.py").write_text(
         "import uqbench\nclass Mine(uqbench.Scorer):\n    name, needs = 'mine', {'log_odds'}\n"

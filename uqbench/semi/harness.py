@@ -24,7 +24,7 @@ from uqbench.plan import Plan
 from uqbench.samples import Samples, score_split
 from uqbench.seeding import seeded
 from uqbench.semi.learner import Learner, Lesson, Pool
-from uqbench.splits import by_class, partition
+from uqbench.splits import by_class
 from uqbench.stored.manifest import describe, make_manifest, plain
 from uqbench.stored.runs import Run
 from uqbench.training import Trainer
@@ -64,12 +64,11 @@ def run_lessons(plan: Plan, setup: Setup, seed: int, cache: Cache) -> Run:
 
 
 def hide_labels(train: Split, plan: Plan) -> tuple[Split, Split]:
-    """Keep the labels of a share of each class, and hide those of the rest, or of some of it."""
+    """Keep the labels of a share of each class, and hide those of the rest."""
     settings, seed = plan.config.ssl, plan.config.split_seed
+    if settings.images and settings.images < len(train):
+        train = train.take(by_class(train, settings.images / len(train), seed, "subset")[0])
     labelled, hidden = by_class(train, settings.labels, seed, "labels")
-    if settings.unlabelled and settings.unlabelled < len(hidden):
-        rest = replace(train, images=None).take(hidden)
-        hidden = hidden[partition(rest, [settings.unlabelled / len(hidden)], seed, "pool")[0]]
     if min(len(labelled), len(hidden)) < _FEWEST_LABELS:
         raise DataError(
             f"that leaves {len(labelled)} labelled and {len(hidden)} unlabelled samples; "
