@@ -179,6 +179,7 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
             yield from _instructions(constant)
 
 
+@functools.cache
 def _is_standard(module: str) -> bool:
     name = module.partition(".")[0]
     file = getattr(sys.modules.get(name), "__file__", None)

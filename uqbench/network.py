@@ -47,7 +47,7 @@ class Network(nn.Module):
         """How many networks one call runs."""
         self.layout = torch.channels_last if channels_last else torch.contiguous_format
         for weight in module.parameters():
-            if weight.ndim == len("NCHW"):
+            if channels_last and weight.ndim == len("NCHW"):
                 weight.data = weight.data.contiguous(memory_format=self.layout)
 
     def prepare(self, inputs: Tensor) -> Tensor:

@@ -279,3 +279,13 @@ def test_a_models_own_class_names_are_used_or_their_mismatch_refused(tmp_path):
     module.config.id2label[0] = "Quince"
     with pytest.raises(InputError, match="none of them 'pear'"):
         run(dataset="set", model=module)
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_a_module_runs_in_the_memory_layout_it_came_in(layout):
+    class Demanding(nn.Conv2d):
+        def forward(self, inputs):
+            assert self.weight.is_contiguous(memory_format=layout)
+            return super().forward(inputs.expand(-1, 3, -1, -1)).mean((2, 3))
+
+    assert np.isfinite(energy(Demanding(3, 3, 3).to(memory_format=layout))).all()

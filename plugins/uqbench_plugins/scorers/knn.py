@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from pydantic import PositiveInt
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import conv2d, normalize
 
 from uqbench import Batch, FitData, Scorer, hookimpl, precise
 
@@ -39,7 +39,8 @@ class Knn(Scorer):
 
     def score(self, batch: Batch) -> Tensor:
         queries, k = normalize(batch.features), self._k
-        best = [(queries @ block.T).topk(min(k, len(block))) for block in self._bank.split(_BLOCK)]
+        blocks = self._bank.split(_BLOCK)
+        best = [_cosines(queries, one).topk(min(k, len(one)), sorted=False) for one in blocks]
         rows = torch.cat([found.indices + n * _BLOCK for n, found in enumerate(best)], 1)
         kth = torch.cat([found.values for found in best], 1).topk(k).indices[:, -1:]
         # Measured again directly, since 2 - 2 cos has few digits left for close neighbours.
@@ -51,6 +52,11 @@ class Knn(Scorer):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._bank, self._k = state["bank"], state["k"]
+
+
+def _cosines(queries: Tensor, bank: Tensor) -> Tensor:
+    """Return `queries @ bank.T` as a convolution, whose CPU kernel is up to twice as fast."""
+    return conv2d(bank[None, None].permute(0, 3, 1, 2), queries[:, :, None, None])[0, :, 0]
 
 
 @hookimpl

@@ -33,7 +33,8 @@ class Mahalanobis(Scorer):
         for label in classes:
             members = precise(features[labels == label])
             means.append(members.mean(0))
-            scatter.addmm_((members - means[-1]).T, members - means[-1])
+            centred = members - means[-1]
+            scatter.addmm_(centred.T, centred)
         self._settle(torch.stack(means), precise(counts) / len(data), scatter / len(data))
 
     def _settle(self, means: Tensor, shares: Tensor, covariance: Tensor) -> None:
