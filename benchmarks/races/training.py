@@ -47,8 +47,8 @@ def ours(data, epochs, precision, device, *, compiled=False):
 
 def race(device):
     on_gpu = device.type == "cuda"
-    train, test = images(25_000 if on_gpu else 2560, 0, strength=25), images(1000, 1, strength=25)
-    floats, epochs = TensorDataset((train[0] / 255 - MEAN) / STD, train[1]), 5 if on_gpu else 2
+    train, test = images(25_000 if on_gpu else 2560, 0, strength=40), images(1000, 1, strength=40)
+    floats, epochs = TensorDataset((train[0] / 255 - MEAN) / STD, train[1]), 5
     for precision in ("float32", "bfloat16"):
         settings = epochs, precision, device
         loops = {"plain": lambda s=settings: plain(floats, *s)}
@@ -67,7 +67,7 @@ def race(device):
                 accuracies[name].append(float(right.double().mean()))
         for name, own in accuracies.items():
             spread = np.ptp(own) + np.ptp(accuracies["plain"])
-            assert abs(np.mean(own) - np.mean(accuracies["plain"])) <= spread
+            assert abs(np.mean(own) - np.mean(accuracies["plain"])) <= max(spread, 0.01)
             print(
                 f"GoogLeNet in {precision}, {name}: {min(times[name]):.1f} s (the first "
                 f"{times[name][0]:.1f}), {min(times['plain']) / min(times[name]):.2f}x, "

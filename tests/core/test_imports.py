@@ -35,9 +35,9 @@ def test_the_core_imports_no_plugin():
 def test_the_core_names_no_plugin():
     registry = Registry()
     names = {name for kind in KINDS for name in registry.names(kind)}
-    # The default preset shares its name with its dataset.
+    # A preset, a package in the manifest and a table's summary row share these names by chance.
     named = {n.value for _, n in nodes(uqbench) if isinstance(n, ast.Constant)} & names
-    assert named <= {"digits"}
+    assert named <= {"digits", "torchvision", "total"}
 
 
 def test_plugins_import_only_the_public_api_and_their_own_helpers():

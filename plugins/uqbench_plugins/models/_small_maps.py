@@ -13,7 +13,7 @@ class SmallMapConv(nn.Conv2d):
 
     def forward(self, maps: Tensor) -> Tensor:
         side, size = self.kernel_size[0], tuple(maps.shape[2:])
-        if not maps.is_cpu or (side > 1 and size not in {(1, 1), (2, 2)}):
+        if not maps.is_cpu or size not in {(1, 1), (2, 2)}:
             return super().forward(maps)
         pixels = maps.permute(0, 2, 3, 1)
         if side == 1 or size == (1, 1):
