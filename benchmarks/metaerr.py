@@ -20,21 +20,6 @@ from uqbench.stats.resampling import resamples
 from uqbench_plugins.scorers.second_opinion import SecondOpinion
 
 DATA = Path(sys.argv[1])
-BASES = {
-    "cifar10": ("metaerr-cifar10", {"dataset": DATA / "cifar10"}),
-    "cifar100": ("metaerr-cifar100", {"dataset": DATA / "cifar100"}),
-    "svhn": ("metaerr-svhn", {"dataset": DATA / "svhn.npz"}),
-    "fashion": ("fashion-mnist", {}),
-    "cifar10-resnet": (
-        "cifar10-resnet18",
-        {
-            "dataset": DATA / "cifar10",
-            "model": {"width": 32},
-            "training": {"epochs": 18},
-            "ood": [],
-        },
-    ),
-}
 EIGHT = ["random", "sr", "energy", "mc-dropout", "bald", "ddu", "metaerr", "metaerr-sr"]
 DINO = {"name": "hf:facebook/dinov2-small", "size": 112, "crop": 1}
 
@@ -61,6 +46,25 @@ class Subset(uqbench.Dataset):
 
     def load(self, root):
         return self.data
+
+
+# Its test split is held out first, so that the rest is halved as CIFAR is.
+SVHN = Subset("metaerr-svhn", {"dataset": DATA / "svhn.npz", "splits": {"probe": 0}})
+BASES = {
+    "cifar10": ("metaerr-cifar10", {"dataset": DATA / "cifar10"}),
+    "cifar100": ("metaerr-cifar100", {"dataset": DATA / "cifar100"}),
+    "svhn": ("metaerr-svhn", {"dataset": SVHN}),
+    "fashion": ("fashion-mnist", {}),
+    "cifar10-resnet": (
+        "cifar10-resnet18",
+        {
+            "dataset": DATA / "cifar10",
+            "model": {"width": 32},
+            "training": {"epochs": 18},
+            "ood": [],
+        },
+    ),
+}
 
 
 def run(name, preset, *settings):
@@ -128,9 +132,9 @@ def small_probe(base):
 
 
 def control(base):
-    """`sr` on a base model that is also trained on the probe; on CIFAR for as many steps."""
+    """`sr` on a base model that is also trained on the probe; the paper's for as many steps."""
     settings = {"splits": {"probe": 0}, "scorers": "sr"}
-    settings |= {"training": {"epochs": 25}} if base in {"cifar10", "cifar100"} else {}
+    settings |= {"training": {"epochs": 25}} if BASES[base][0].startswith("metaerr") else {}
     row = run(f"{base}:control", *BASES[base], settings).leaderboard.iloc[0]
     low, value, high = 1000 * row[["aurc_low", "aurc", "aurc_high"]]
     print(
