@@ -1,5 +1,6 @@
 """Choose a gate's threshold on the calibration split, and show what it does elsewhere."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -70,9 +71,11 @@ def find_threshold(
 
 def promise_in_words(gate: Mapping[str, Any]) -> str:
     """Say what a gate's manifest promises."""
+    least = float(gate["threshold"])
+    which = f"an input whose {gate['scorer']} score is at least {least:.6g}"
+    which = "every input, since the model alone meets the limit" if least == -math.inf else which
     text = (
-        f"The gate accepts an input whose {gate['scorer']} score is at least "
-        f"{float(gate['threshold']):.6g}. With probability {100 * gate['confidence']:g}%, the risk "
+        f"The gate accepts {which}. With probability {100 * gate['confidence']:g}%, the risk "
         f"among accepted inputs is at most {100 * gate['risk']:g}%"
     )
     for name, risk in gate["class_risks"].items():

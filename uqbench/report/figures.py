@@ -151,7 +151,7 @@ def cost(view: View) -> Iterator[Plot]:
             for r, colour in zip(marked, COLOURS, strict=False)
         ]
         labels = [f" {short(label)}" for label in rows["scorer"][marked]]
-        one.legend(drawn, labels[: len(drawn)], fontsize=8, handletextpad=0)
+        one.legend(drawn, labels[: len(drawn)], fontsize=8, handletextpad=0, frameon=True)
         one.set(xlabel=title, ylabel=short(name))
     axes[0].locator_params(axis="x", integer=True, min_n_ticks=1)
     axes[1].set_xscale("log")
