@@ -37,15 +37,15 @@ class Subset(uqbench.Dataset):
     name = "subset"
 
     def __init__(self, preset, settings, **sizes):
-        data = load_dataset(make_plan(load_config(preset, settings))).data
-        splits = {role: one for role, one in data.splits.items() if role != "calibration"}
-        for role, size in sizes.items():
-            order = torch.randperm(len(splits[role]), generator=torch.Generator().manual_seed(0))
-            splits[role] = splits[role].take(order[:size]) if size < len(order) else splits[role]
-        self.data = replace(data, splits=splits)
+        self.config, self.sizes = load_config(preset, settings), sizes
 
     def load(self, root):
-        return self.data
+        data = load_dataset(make_plan(self.config)).data
+        splits = {role: one for role, one in data.splits.items() if role != "calibration"}
+        for role, size in self.sizes.items():
+            order = torch.randperm(len(splits[role]), generator=torch.Generator().manual_seed(0))
+            splits[role] = splits[role].take(order[:size]) if size < len(order) else splits[role]
+        return replace(data, splits=splits)
 
 
 # Its test split is held out first, so that the rest is halved as CIFAR is.

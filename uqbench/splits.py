@@ -57,7 +57,8 @@ def by_class(split: Split, share: float, *stage: object) -> tuple[Tensor, Tensor
         strata = [split.rows()[split.labels == label] for label in split.labels.unique()]
     bare = replace(split, images=None)
     # Even a rare class gets one sample.
-    parts = (partition(bare.take(rows), [max(share, 1 / len(rows))], *stage)[0] for rows in strata)
+    shares = [max(share, 1 / max(1, len(rows))) for rows in strata]
+    parts = (partition(bare.take(r), [s], *stage)[0] for r, s in zip(strata, shares, strict=True))
     chosen = torch.cat([rows[part] for rows, part in zip(strata, parts, strict=True)])
     inside = torch.isin(split.rows(), chosen)
     return split.rows()[inside], split.rows()[~inside]

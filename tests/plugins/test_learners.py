@@ -160,6 +160,21 @@ def test_the_share_of_labels_is_of_the_subset():
     assert abs(len(hidden) - 270) <= 3
 
 
+def test_a_subset_smaller_than_a_group_is_refused():
+    plan = make_ssl_plan(load_config("ssl-digits", {"ssl": {"images": 5}}))
+    with pytest.raises(InputError, match=r"ssl\.images leaves 0 labelled"):
+        hide_labels(replace(blobs(300), groups=np.arange(300) // 20), plan)
+
+
+def test_the_title_gives_the_share_of_labels_that_was_kept():
+    result = uqbench.ssl(None, {"ssl": {"images": 50}}, methods="supervised", labels=0.01, steps=10)
+    kept = result.manifest["labelled"] / (
+        result.manifest["labelled"] + result.manifest["unlabelled"]
+    )
+    assert kept > 0.15
+    assert result.manifest["model"].endswith(f"{100 * kept:.3g}% labels")
+
+
 def test_rounds_admit_more_and_more_and_a_third_party_scorer_guides_them():
     Path("mine.py").write_text(
         "import uqbench\nclass Mine(uqbench.Scorer):\n    name, needs = 'mine', {'log_odds'}\n"

@@ -249,6 +249,8 @@ def test_a_model_that_ends_in_softmax_gets_no_second_one():
         assert "log-probabilities" in result.skipped["energy"]
     with pytest.raises(InputError, match="look like probabilities"):
         run(model=nn.Sequential(nn.Flatten(), nn.Linear(64, 1), nn.Sigmoid()), **settings)
+    with pytest.raises(InputError, match=r"not all in \[0, 1\]"):
+        run(model=matched_filter(), task={"output": "probs"}, **settings)
 
 
 def test_own_modules_can_be_trained_from_seeded_first_weights(tmp_path):

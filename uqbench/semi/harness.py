@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -71,8 +72,8 @@ def hide_labels(train: Split, plan: Plan) -> tuple[Split, Split]:
     labelled, hidden = by_class(train, settings.labels, seed, "labels")
     if min(len(labelled), len(hidden)) < _FEWEST_LABELS:
         raise DataError(
-            f"that leaves {len(labelled)} labelled and {len(hidden)} unlabelled samples; "
-            f"each needs at least {_FEWEST_LABELS}"
+            f"ssl.labels{' of ssl.images' * bool(settings.images)} leaves {len(labelled)} labelled "
+            f"and {len(hidden)} unlabelled samples; each needs at least {_FEWEST_LABELS}"
         )
     # Images often come sorted by class, so their order would give the labels away.
     order = torch.randperm(len(hidden), generator=torch.Generator().manual_seed(seed))
@@ -180,7 +181,9 @@ def _as_methods(manifest: dict[str, Any], plan: Plan, counts: tuple[int, int]) -
         }
 
     manifest["plugins"]["scorers"] = plain({k: described(v) for k, v in plan.learners.items()})
-    share = f", {100 * plan.config.ssl.labels:g}% labels"
+    # Whole groups, and one label for even a rare class, can make it far from what was asked.
+    asked, kept = plan.config.ssl.labels, counts[0] / sum(counts)
+    share = f", {100 * (asked if math.isclose(asked, kept, rel_tol=0.1) else kept):.3g}% labels"
     return manifest | {
         "ranked": list(plan.learners),
         "loss_kind": "place",

@@ -126,7 +126,10 @@ class Classification(Task):
     def reduce(self, output: Any) -> dict[str, Tensor]:
         if isinstance(output, Mapping) and "samples" in output:
             return {"logits": output["logits"], "samples": output["samples"]}
-        return {"logits": _logits(output, self.output)}
+        values = _class_values(output)
+        if self.output == "probs" and ((values < 0) | (values > 1)).any():
+            raise DataError("task.output is probs, but the model's outputs are not all in [0, 1]")
+        return {"logits": _logits(values, self.output)}
 
     def check(self, fields: Mapping[str, Tensor], data: Data) -> None:
         logits = fields["samples"][:, 0] if "samples" in fields else fields["logits"]
@@ -170,8 +173,8 @@ def _look_like_probabilities(logits: Tensor) -> bool:
     return bool(single and len(logits) > 1) or bool(((logits.sum(1) - 1).abs() < 1e-2).all())
 
 
-def _logits(output: Any, given: str | None) -> Tensor:
-    """Find the logits in a tensor, a Hugging Face output, or a tuple with auxiliary outputs."""
+def _class_values(output: Any) -> Tensor:
+    """Find the values in a tensor, a Hugging Face output, or a tuple with auxiliary outputs."""
     if isinstance(output, Mapping):
         output = output.get("logits")
     elif isinstance(output, tuple | list):
@@ -179,16 +182,19 @@ def _logits(output: Any, given: str | None) -> Tensor:
     if not isinstance(output, Tensor) or math.prod(output.shape[2:]) != 1:
         found = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
         raise DataError(f"a classifier must return logits, N x classes, but this one gave {found}")
-    logits = output.reshape(len(output), -1)
+    return output.reshape(len(output), -1)
+
+
+def _logits(values: Tensor, given: str | None) -> Tensor:
     if given == "probs":
-        probs = torch.cat([1 - logits, logits], 1) if logits.shape[1] == 1 else logits
+        probs = torch.cat([1 - values, values], 1) if values.shape[1] == 1 else values
         return probs.float().clamp(min=torch.finfo().tiny).log()
     # A binary model's single output is the log-odds of class 1.
-    return nn.functional.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits
+    return nn.functional.pad(values, (1, 0)) if values.shape[1] == 1 else values
 
 
 def _cross_entropy(output: Any, labels: Tensor, given: str | None) -> Tensor:
-    return nn.functional.cross_entropy(_logits(output, given), labels)
+    return nn.functional.cross_entropy(_logits(_class_values(output), given), labels)
 
 
 @hookimpl
