@@ -100,6 +100,25 @@ def test_ict_gains_from_unlabelled_digits():
     assert board["top1"][0] > board["top1"][1] + 0.02
 
 
+def test_ict_targets_keep_the_class_shares_of_the_teacher(monkeypatch):
+    # Targets that do not, such as blended logits, drift to one class over a long run.
+    taught, targets = [], []
+
+    def watch(module, inputs, logits):
+        if isinstance(module, uqbench.Network) and module.training and not logits.requires_grad:
+            taught.append(logits.float().softmax(1).mean(0))
+
+    def mse_loss(predicted, wanted):
+        targets.append(wanted.mean(0))
+        return nn.functional.mse_loss(predicted, wanted)
+
+    monkeypatch.setattr("uqbench_plugins.learners.ict.mse_loss", mse_loss)
+    with nn.modules.module.register_module_forward_hook(watch):
+        uqbench.ssl(methods="ict", steps=20, resamples=0, cache=False, device="cpu")
+    assert len(targets) == 20
+    torch.testing.assert_close(torch.stack(targets), torch.stack(taught))
+
+
 def test_diffusion_solves_the_papers_linear_system():
     rng = np.random.default_rng(0)
     features = torch.tensor(rng.normal(size=(30, 4))).abs()

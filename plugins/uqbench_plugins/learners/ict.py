@@ -19,9 +19,8 @@ class Ict(Learner):
     """The prediction at a blend of unlabelled images must be that blend of a mean teacher's.
 
     The labelled images are blended too, and the weight of the consistency rises over the first
-    quarter of the steps. As in the authors' code, the teacher's logits are blended, and the teacher
-    is evaluated. Verma et al., "Interpolation Consistency Training for Semi-Supervised Learning",
-    2019.
+    quarter of the steps. As in the authors' code, the teacher is evaluated. Verma et al.,
+    "Interpolation Consistency Training for Semi-Supervised Learning", 2019.
     """
 
     name = "ict"
@@ -55,13 +54,15 @@ class _Objective(TwoStreams):
         with torch.no_grad():
             for old, new in zip(self.teacher.parameters(), self.network.parameters(), strict=True):
                 old.lerp_(new, 1 - self.decay)
-            guessed = self.teacher(unlabelled).float()
+            # Blended probabilities keep each class's share. The authors' code blends logits, which
+            # favour whatever class is often second, until that class takes over.
+            guessed = self.teacher(unlabelled).float().softmax(1)
         alpha = self.method.alpha
         inputs, wanted = mixup(alpha, inputs, one_hot(targets, self.classes).float())
         unlabelled, guessed = mixup(alpha, unlabelled, guessed)
         logits = self.network(torch.cat([inputs, unlabelled])).float()
         ramp = (-5 * (1 - self.step.add_(1) / (_RAMP * self.steps)).clamp(min=0).square()).exp()
-        consistency = mse_loss(logits[len(inputs) :].softmax(1), guessed.softmax(1))
+        consistency = mse_loss(logits[len(inputs) :].softmax(1), guessed)
         return (
             cross_entropy(logits[: len(inputs)], wanted) + self.method.weight * ramp * consistency
         )
