@@ -15,6 +15,9 @@ from uqbench.preprocessing import Preprocess, Preprocessing
 from uqbench.settings import suggest
 from uqbench.tensor_files import TASK, State, separate
 
+_LANES = 16
+"""The floats in the widest vector register."""
+
 
 @dataclass
 class Tap:
@@ -45,6 +48,7 @@ class Network(nn.Module):
         self.feature_layer = feature_layer
         self.passes = 1
         """How many networks one call runs."""
+        channels_last = channels_last and not any(map(_needs_plain_layout, self.modules()))
         self.layout = torch.channels_last if channels_last else torch.contiguous_format
         for weight in module.parameters():
             if channels_last and weight.ndim == len("NCHW"):
@@ -132,3 +136,10 @@ class _Method(nn.Module):
 
     def forward(self, hidden: Any) -> Any:
         return getattr(self.owner, self.method)(hidden)
+
+
+def _needs_plain_layout(layer: nn.Module) -> bool:
+    """In channels-last, torch's CPU gradient of a thin strided 1 x 1 convolution can crash."""
+    if not isinstance(layer, nn.Conv2d):
+        return False
+    return layer.kernel_size == (1, 1) and layer.stride != (1, 1) and layer.in_channels < _LANES
