@@ -1,6 +1,11 @@
+import os
 import socket
 
 import pytest
+
+if "PYTEST_XDIST_WORKER" in os.environ:
+    # The workers already fill the cores, so more threads would only wait for each other.
+    os.environ["OMP_NUM_THREADS"] = "1"
 
 
 @pytest.fixture(autouse=True)
