@@ -1,0 +1,1 @@
+"""Ways to set a gate's thresholds."""

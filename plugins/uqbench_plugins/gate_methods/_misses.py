@@ -1,0 +1,94 @@
+"""The lowest thresholds that bound one miss rate. Any higher ones bound it too.
+
+The thresholds of all predicted classes fall together along a path that the calibration labels
+have no part in. Misses only grow along it, so the last point that passes needs no correction:
+Tong, Feng and Li, "Neyman-Pearson Classification Algorithms and NP Receiver Operating
+Characteristics", 2018; Bates et al., "Distribution-Free, Risk-Controlling Prediction Sets", 2021.
+"""
+
+from bisect import bisect_left
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from uqbench import Floats, GateRequest, Limit, UnmetLimitError
+
+from ._evidence import Evidence, Test, just_above, least_growth
+
+_POINTS = 1 << 40
+_PRIOR_MISSES = 0.5
+
+
+def slots(table: pd.DataFrame, request: GateRequest) -> NDArray[np.intp]:
+    """Number each row's threshold: its predicted class's, or a last one for anything else."""
+    count = len(request.classes)
+    if not count:
+        return np.zeros(len(table), np.intp)
+    predicted = table["predictions"].to_numpy()
+    return np.where((predicted >= 0) & (predicted < count), predicted, count)
+
+
+def require_enough(tests: list[Test], level: float) -> None:
+    """Refuse if a limit has too few rows even with no miss, and name the one that lacks most."""
+    lacking = {test.limit: _growth_needed(test, level) for test in tests}
+    if lacking and max(lacking.values()) > 1:
+        limit = max(lacking, key=lacking.__getitem__)
+        raise UnmetLimitError(limit, lacking[limit] if lacking[limit] < np.inf else None)
+
+
+def _growth_needed(test: Test, level: float) -> float:
+    flawless = Evidence(test, [np.zeros(len(test.rows), bool)])
+
+    def is_enough(growth: float) -> bool:
+        return bool(flawless.p_values(growth)[0, 0] <= level)
+
+    return 1.0 if is_enough(1.0) else least_growth(is_enough) or np.inf
+
+
+def floors(test: Test, request: GateRequest, level: float, probe: pd.DataFrame | None) -> Floats:
+    """Return the lowest threshold of each slot. The limit's own class needs none."""
+    table, limit = request.calibration, test.limit
+    score, slot = table["score"].to_numpy()[test.rows], slots(table, request)[test.rows]
+    # Where all move as one, the scores only mark out the path, so calibration's will do.
+    scale, leads = table["score"], np.zeros(len(request.classes) + 1)
+    if probe is not None and len(request.classes) > 2 and _missed(limit, probe).any():
+        scale, leads = probe["score"], _leads(limit, probe, request)
+    rising = np.nan_to_num(np.sort(scale.to_numpy()))
+    start, end = 1.01 - leads.min(), -0.01 - leads.max()
+
+    def at(point: int) -> Floats:
+        ranks = start + (end - start) * point / _POINTS + leads
+        # Halved, since the gap between two infinite scores would overflow.
+        cuts = 2 * np.interp(ranks, np.linspace(0, 1, len(rising)), rising / 2)
+        return np.select([ranks > 1, ranks < 0], [np.inf, -np.inf], np.nextafter(cuts, np.inf))
+
+    def fails(point: int) -> bool:
+        least = at(point)[slot]
+        return bool(Evidence(test, [(score >= least) & (least < np.inf)]).p_values()[0, 0] > level)
+
+    found = at(bisect_left(range(_POINTS + 1), 1, key=fails) - 1)
+    finite = np.isfinite(found)
+    found[finite] = just_above(found[finite])
+    if limit.column == "labels":
+        found[limit.value] = -np.inf
+    return found
+
+
+def _missed(limit: Limit, table: pd.DataFrame) -> Floats:
+    return np.where(limit.rows(table), table[limit.loss], 0.0)
+
+
+def _leads(limit: Limit, probe: pd.DataFrame, request: GateRequest) -> Floats:
+    """Learn by how many ranks, from 0 to 1, each slot's threshold should stand above the usual.
+
+    Misses are taken to thin out exponentially with the rank of the score, from a height that
+    depends on the predicted class. The leads make the next miss as likely in one as in another.
+    """
+    ranks, slot = probe["score"].rank(pct=True).to_numpy(), slots(probe, request)
+    missed, size = _missed(limit, probe), len(request.classes) + 1
+    decay = np.average(ranks, weights=probe["loss"] + missed)
+    exposure = np.exp(-ranks / decay) * ((slot != limit.value) | (limit.column != "labels"))
+    expected = np.bincount(slot, exposure, size) * missed.sum() / exposure.sum()
+    heights = (np.bincount(slot, missed, size) + _PRIOR_MISSES) / (expected + _PRIOR_MISSES)
+    return np.asarray(decay * np.log(heights))
