@@ -73,6 +73,12 @@ class Fields:
         values = {k: v[rows] if isinstance(v, Tensor) else v for k, v in self._given.items()}
         return Fields(values, self._rules, self._device)
 
+    def extended(self, **values: Any) -> "Fields":
+        """Add fields, from which the rules may derive further ones."""
+        fields = Fields({**self._given, **values}, self._rules, self._device)
+        fields._ready = dict(self._ready)
+        return fields
+
     def require(self, names: Iterable[str]) -> None:
         """Raise the reason why one of these fields cannot be had, if there is one."""
         for name in sorted(names):

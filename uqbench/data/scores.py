@@ -1,7 +1,7 @@
 """What a scorer returns, and the checks that it must pass."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -26,15 +26,36 @@ class Scores(NamedTuple):
         return self.map(lambda values: values[rows])
 
 
+class ClassScores(Scores):
+    """Scores with the scorer's own `log_probs` of all classes, on which sets can be built."""
+
+    log_probs: Tensor
+
+    def __new__(cls, score: Tensor, probability: Tensor | None, log_probs: Tensor) -> Self:
+        """Keep `log_probs` out of the tuple, which unpacks as any `Scores` do."""
+        scores = super().__new__(cls, score, probability)
+        scores.log_probs = log_probs
+        return scores
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> "ClassScores":
+        """Apply `function` to all three."""
+        return ClassScores(*super().map(function), function(self.log_probs))
+
+
 def checked(returned: Tensor | Scores, size: int) -> Scores:
     """Copy a batch's scores to float64 on the CPU, or raise what is wrong with them."""
     scores = returned if isinstance(returned, Scores) else Scores(returned)
-    score, probability = scores.map(lambda values: per_sample(values, size))
-    if probability is None:
-        return Scores(score)
-    if ((probability < -_ROUNDING) | (probability > 1 + _ROUNDING)).any():
-        raise ValueError("it returned a probability outside [0, 1]")
-    return Scores(score, probability.clamp(0, 1))
+    score, probability = Scores(*scores).map(lambda values: per_sample(values, size))
+    if probability is not None:
+        if ((probability < -_ROUNDING) | (probability > 1 + _ROUNDING)).any():
+            raise ValueError("it returned a probability outside [0, 1]")
+        probability = probability.clamp(0, 1)
+    if not isinstance(scores, ClassScores):
+        return Scores(score, probability)
+    log_probs = scores.log_probs.detach().to("cpu", torch.float32, copy=True)
+    if log_probs.ndim != 2 or len(log_probs) != size or not (log_probs <= _ROUNDING).all():
+        raise ValueError(f"its log_probs must be {size} x classes, and none above 0 or NaN")
+    return ClassScores(score, probability, log_probs)
 
 
 def per_sample(values: object, size: int) -> Tensor:
@@ -55,4 +76,6 @@ def joined(pieces: Sequence[Scores]) -> Scores:
     """Concatenate the scores of several batches."""
     probabilities = [piece.probability for piece in pieces if piece.probability is not None]
     whole = torch.cat(probabilities) if len(probabilities) == len(pieces) else None
-    return Scores(torch.cat([piece.score for piece in pieces]), whole)
+    scores = Scores(torch.cat([piece.score for piece in pieces]), whole)
+    wide = [piece.log_probs for piece in pieces if isinstance(piece, ClassScores)]
+    return ClassScores(*scores, torch.cat(wide)) if len(wide) == len(pieces) else scores

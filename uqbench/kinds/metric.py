@@ -18,7 +18,7 @@ from uqbench.stats.resampled_curves import Blocks, Curves
 from uqbench.stats.resampling import Counts
 from uqbench.stats.risk_coverage import Curve, Floats
 
-COLUMNS = frozenset({"loss", "labels", "predictions", "score", "probability", "ood"})
+COLUMNS = frozenset({"loss", "labels", "predictions", "score", "probability", "ood", "size"})
 """The needs that arrive in `Outcomes`. Any other is a field for `Metric.per_sample`."""
 
 Benchmark = Literal["scorers", "ssl"]
@@ -38,6 +38,10 @@ class Outcomes:
     """What the metric's own `per_sample` returned."""
     ood: NDArray[np.bool_]
     """For a metric of scope `ood`: which samples are the OOD set's. Their loss is 1."""
+    size: Floats
+    """For scope `sets`: the size of each set. `loss` is the share of the truth that it misses."""
+    units: NDArray[np.intp]
+    """For scope `sets`: the number of each sample's group, or else of the sample."""
 
     def __init__(self, *, bins: int = 15, tally: Any = None, **columns: Any) -> None:
         self.bins = bins
@@ -100,8 +104,8 @@ class Metric(Plugin, ABC):
     needs: ClassVar[frozenset[str]] = frozenset({"score", "loss"})
     higher_is_better: ClassVar[bool | None] = None
     """None if neither direction is better; then nothing can be ranked by it."""
-    scope: ClassVar[Literal["model", "scorer", "ood"]] = "scorer"
-    """What the value belongs to: the model, a scorer, or a scorer on test against an OOD set."""
+    scope: ClassVar[Literal["model", "scorer", "ood", "sets"]] = "scorer"
+    """What the value belongs to: the model, a scorer, a scorer against an OOD set, or sets."""
     loss_kinds: ClassVar[frozenset[LossKind]] = frozenset({"binary", "bounded", "unbounded"})
     benchmark: ClassVar[Benchmark] = "scorers"
     """In `ssl` there is no loss, and `score` is minus the number of classes above the true one."""
@@ -145,6 +149,10 @@ class Metric(Plugin, ABC):
         Implement it for a biased measure, which then gets that band in place of an interval.
         """
         raise NotImplementedError
+
+    def exact_interval(self, outcomes: Outcomes) -> tuple[float, float] | None:
+        """For scope `sets`: return a 95% interval, where resampling would give a wrong one."""
+        return None
 
     @property
     def band(self) -> Literal["interval", "calibrated"] | None:

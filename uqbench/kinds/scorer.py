@@ -93,8 +93,8 @@ class FitData:
         return whole
 
 
-class Scorer(Plugin, ABC):
-    """Subclasses set `name` and `needs`, and implement `score`."""
+class Method(Plugin):
+    """What scorers and set methods share: what they read, how they learn, and their state."""
 
     # These have no annotations, which would make them options of every scorer.
     needs = frozenset[str]()
@@ -125,17 +125,13 @@ class Scorer(Plugin, ABC):
     @property
     def fits(self) -> bool:
         """Whether the scorer learns from data."""
-        return type(self).fit is not Scorer.fit
+        return type(self).fit is not Method.fit
 
     @property
     def outside_data(self) -> bool:
         """Whether it draws on pretraining beyond the run's data. The leaderboard marks that."""
         choices = (value for value in self.options.values() if isinstance(value, ModelChoice))
         return any(choice.plugin().outside_data for choice in choices)
-
-    @abstractmethod
-    def score(self, batch: Batch) -> Tensor | Scores:
-        """Return one score per sample. Higher means more trusted."""
 
     def fit(self, data: FitData) -> None:
         """Learn from held-out data. Raise `Skip` if there is nothing to learn from."""
@@ -146,3 +142,11 @@ class Scorer(Plugin, ABC):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Take the place of `fit`. The tensors are on the device to work on."""
+
+
+class Scorer(Method, ABC):
+    """Subclasses set `name` and `needs`, and implement `score`."""
+
+    @abstractmethod
+    def score(self, batch: Batch) -> Tensor | Scores:
+        """Return one score per sample. Higher means more trusted."""
