@@ -1,7 +1,6 @@
 from .api import dry_run as dry_run
 from .api import evaluate as evaluate
 from .api import freeze as freeze
-from .api import leaderboard as leaderboard
 from .api import run as run
 from .api import ssl as ssl
 from .base.devices import log_odds as log_odds
@@ -63,5 +62,6 @@ from .nets.small_maps import suit_small_maps as suit_small_maps
 from .nets.trainer import Objective as Objective
 from .nets.trainer import Supervised as Supervised
 from .nets.trainer import Trainer as Trainer
+from .running.leaderboards import leaderboard as leaderboard
 from .stats.resampling import Counts as Counts
 from .stats.risk_coverage import Floats as Floats

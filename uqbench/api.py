@@ -1,6 +1,6 @@
 """The Python twins of the commands."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,29 +14,26 @@ from uqbench.base.helper_modules import drop_aliases
 from uqbench.base.paths import cache_folder
 from uqbench.base.progress import showing_progress
 from uqbench.base.settings import suggest
-from uqbench.board.merging import merge_folders
 from uqbench.board.presenters import Presenters
 from uqbench.board.result import Result
 from uqbench.bundles.freezing import write_bundle
 from uqbench.formats.table import GROUP_NAMES, Table, plain_name
-from uqbench.kinds.registry import Registry
 from uqbench.planning.config import Config, load_config
 from uqbench.planning.idle_settings import require_taken, require_used
 from uqbench.planning.locations import data_folders, files_among, inputs_of
 from uqbench.planning.plan import make_ssl_plan
 from uqbench.planning.predictions import npy_path
 from uqbench.records.folders import Out, check_results, check_writable
-from uqbench.records.ownership import MANIFEST
 from uqbench.records.replay import adopt_stored, adopting, is_code, where_it_ran
 from uqbench.records.runs import RUNS, Run, one_run
 from uqbench.running.commands import names_a_dataset, plan_matrix, plan_run, plan_saved
+from uqbench.running.leaderboards import OF_SEVERAL
 from uqbench.running.pipeline import run_pipeline
 from uqbench.running.preview import preview
 from uqbench.running.seeds import Work
 from uqbench.scoring.loading import load_predictions
 
 DEFAULT_SSL_PRESET = "ssl-digits"
-_OF_SEVERAL = ("systems", "overall")
 
 
 def run(
@@ -158,35 +155,6 @@ def evaluate(
     return _carry_out([work], out, *files, overwrite=overwrite, progress=progress)
 
 
-def leaderboard(
-    folders: str | Path | Iterable[str | Path],
-    *overrides: Mapping[str, Any],
-    out: Out = None,
-    overwrite: bool = False,
-    progress: bool = True,
-    **settings: Any,
-) -> Result:
-    """Merge result folders, and rank their scorers again from the stored samples.
-
-    The keywords are config keys of measuring, such as `rank_by`, `metrics`, `seeds` or `bins`.
-    """
-    listed = [folders] if isinstance(folders, str | Path) else folders
-    paths = [Path(folder).expanduser() for folder in listed]
-    require_taken("leaderboard", settings, *overrides)
-    if not paths:
-        raise InputError("name at least one folder of results")
-    # A merge may replace an earlier one, but it keeps neither weights nor fitted states.
-    kept = [path.resolve() / MANIFEST for path in paths if (path / "samples").is_dir()]
-    kept += [file.resolve() for path in paths for file in path.rglob("*.safetensors")]
-    config = load_config(None, settings, *overrides)
-    with showing_progress(enabled=progress), watching(cache_folder()):
-        registry = Registry(config.plugins, config.block)
-        presenters = Presenters().add_installed(config, registry, _OF_SEVERAL)
-        check_results(out, [RUNS, *presenters.files], overwrite=overwrite, inputs=kept)
-        result = merge_folders(paths, config, registry, settings, *overrides)
-    return _saved(replace(result, inputs=kept, presenters=presenters), out, overwrite=overwrite)
-
-
 def freeze(
     folder: str | Path,
     out: str | Path,
@@ -253,7 +221,7 @@ def _carry_out(
     plan = works[0].plan
     inputs = [*files, *(path for work in works for path in inputs_of(work.plan))]
     tables = [metric.family for work in works for metric in work.plan.metrics]
-    tables += [*(_OF_SEVERAL if len(works) > 1 else ()), *(["rounds"] if plan.learners else ())]
+    tables += [*(OF_SEVERAL if len(works) > 1 else ()), *(["rounds"] if plan.learners else ())]
     with watching(cache_folder()):
         presenters = Presenters().add_installed(plan.config, plan.registry, tables)
     names = [RUNS if len(works) > 1 else "samples", *presenters.files]

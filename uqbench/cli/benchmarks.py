@@ -81,16 +81,6 @@ def evaluate(file: Annotated[Path, typer.Argument(metavar="FILE")], **flags: Any
     benchmark(api.evaluate, file, file.stem, flags)
 
 
-@taking(**RANKING | RESULTS)
-def leaderboard(
-    folders: Annotated[list[Path], typer.Argument(metavar="DIR...")], **flags: Any
-) -> None:
-    """Merge result folders, and rank their scorers and models again from the stored scores."""
-    from uqbench import api
-
-    benchmark(api.leaderboard, folders, "leaderboard", flags)
-
-
 @taking(
     **options.WHICH_RUN,
     data_root=options.DataRoot,

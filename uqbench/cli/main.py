@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from uqbench.cli import benchmarks, caches, gates, plugins
+from uqbench.cli import benchmarks, caches, gates, leaderboards, plugins
 from uqbench.cli.process import own_process
 
 app = typer.Typer(
@@ -37,7 +37,7 @@ for command in (
     benchmarks.run,
     benchmarks.evaluate,
     benchmarks.ssl,
-    benchmarks.leaderboard,
+    leaderboards.leaderboard,
     benchmarks.freeze,
 ):
     app.command()(command)
