@@ -77,6 +77,8 @@ class Entrant(PluginRecord):
     """What the scorer's own grid left to the probe."""
     outside_data: bool
     unranked: bool = False
+    verified: bool | None = None
+    """For a submitted scorer, whether the maintainer's record lists its scores."""
 
 
 class Plugins(Record):
@@ -204,6 +206,8 @@ class RunManifest(SampleIndex, Results, Subject):
     model_code: list[str | None] = []
     bundle: str | None = None
     """The hash of the manifest of the bundle that it ran on."""
+    scores_only: bool = False
+    """Whether that bundle withholds the labels."""
     migrated_from_format_1: bool = False
 
     @model_validator(mode="before")
@@ -225,6 +229,15 @@ class BundleSettings(Record):
     scorer: dict[str, Options]
 
 
+class Basis(Record):
+    """What a submission must have run on, and a tag of the run that was frozen."""
+
+    source: str
+    splits: dict[str, SplitRecord]
+    weights: Hashes
+    precision: str
+
+
 class BundleManifest(Manifest, Subject):
     """A run's splits by their `roles`, and the settings to score them with."""
 
@@ -234,6 +247,8 @@ class BundleManifest(Manifest, Subject):
     has_dataset: bool
     roles: list[str]
     signatures: dict[str, SignatureRecord] = {}
+    withheld: bool = False
+    basis: Basis | None = None
     class_map: Options
     ood_groups: dict[str, str]
 
