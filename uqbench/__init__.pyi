@@ -33,6 +33,11 @@ from .formats.table_files import keys_of as keys_of
 from .formats.table_files import read_table as read_table
 from .formats.torch_files import read_tensors as read_tensors
 from .gate.deployed import Gate as Gate
+from .kinds.gate_method import GateMethod as GateMethod
+from .kinds.gate_method import GateRequest as GateRequest
+from .kinds.gate_method import Limit as Limit
+from .kinds.gate_method import Thresholds as Thresholds
+from .kinds.gate_method import UnmetLimitError as UnmetLimitError
 from .kinds.hooks import hookimpl as hookimpl
 from .kinds.learner import Learner as Learner
 from .kinds.learner import Lesson as Lesson

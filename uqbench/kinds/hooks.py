@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import pluggy
 
 from uqbench.data.dataset import Dataset
+from uqbench.kinds.gate_method import GateMethod
 from uqbench.kinds.learner import Learner
 from uqbench.kinds.metric import Metric
 from uqbench.kinds.model import Model
@@ -60,6 +61,11 @@ def uqbench_tasks() -> Iterable[type[Task]]:
 @hookspec
 def uqbench_learners() -> Iterable[type[Learner]]:
     """Offer semi-supervised methods."""
+
+
+@hookspec
+def uqbench_gate_methods() -> Iterable[type[GateMethod]]:
+    """Offer ways to set a gate's thresholds."""
 
 
 @hookspec

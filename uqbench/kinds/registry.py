@@ -19,6 +19,7 @@ from uqbench.base.user_code import import_file
 from uqbench.data.dataset import Dataset
 from uqbench.formats.torch_files import misplaced_model
 from uqbench.kinds import hooks
+from uqbench.kinds.gate_method import GateMethod
 from uqbench.kinds.learner import Learner
 from uqbench.kinds.metric import Metric
 from uqbench.kinds.model import Model, ModelChoice
@@ -31,7 +32,7 @@ from uqbench.kinds.writer import ReportSection, Writer
 KINDS: dict[type[Plugin], str] = {
     kind: kind.__name__.lower()
     for kind in (Scorer, Metric, Dataset, Model, Sampler, Shift, Task, Learner, Writer)
-} | {ReportSection: "report section"}
+} | {GateMethod: "gate method", ReportSection: "report section"}
 HOOKS = {f"uqbench_{noun.replace(' ', '_')}s": kind for kind, noun in KINDS.items()}
 
 

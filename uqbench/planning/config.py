@@ -83,6 +83,7 @@ class Config(Settings):
     add_scorers: Annotated[list[Any], _ONE_OR_MORE] = []
     score_columns: Annotated[list[str], _ONE_OR_MORE, _ONCE_EACH] = []
     scorer: OptionsByName = {}
+    score_probe: bool = False
     default_sampler: str
     sampler: OptionsByName = {}
     metrics: Annotated[list[Any], _ONE_OR_MORE] = []

@@ -257,16 +257,25 @@ class Promise(Record):
     """A gate's limits, its threshold, and what that does on each split and class."""
 
     scorer: str
-    risk: float
+    chosen_from: list[str] = []
+    """The scorers that were compared on probe, if the user left the choice open."""
+    method: str = ""
+    risk: float | None
     class_risks: dict[str, float]
+    miss_rates: dict[str, float] = {}
+    costs: dict[str, float] = {}
     confidence: float
     tolerance: float | None
     threshold: str
     """As text, since JSON has no infinity."""
+    class_thresholds: list[str] = []
+    """Those of the predicted classes, in their order, if they have their own."""
     threshold_in_words: str = ""
     grouped: bool = False
     by_split: str
     by_class: str
+    by_limit: str = "[]"
+    confusion: str = "[]"
 
 
 class GateManifest(Manifest, Subject, Promise):
@@ -281,6 +290,10 @@ class GateManifest(Manifest, Subject, Promise):
     """Whether the model's code brings its weights along."""
     versions: dict[str, list[Any]]
     """The version and the hash of the code of the scorer, and of each of its members."""
+    logic: Hashes = {}
+    """By the scorers' names, the hashes of their code without comments, docstrings and layout."""
+    sets: Options | None = None
+    """What rebuilds the set method that it holds, if it holds one."""
     task_version: Any = "1"
     plugin_files: dict[str, str]
     code: Hashes
