@@ -14,8 +14,11 @@ from uqbench.board.identity import task_version
 from uqbench.records.runs import Run
 from uqbench.records.schema import Entrant, RunManifest
 from uqbench.scoring.score_table import METRIC, PROBABILITY, SCORE, ScoreTable
+from uqbench.scoring.set_runner import SET_LOSS, SET_SIZE
+from uqbench.stats.intervals import effective_units
+from uqbench.stats.resampling import units
 
-_OF_SCORERS = (SCORE, PROBABILITY)
+_OF_SCORERS = (SCORE, PROBABILITY, SET_LOSS, SET_SIZE)
 
 
 @dataclass
@@ -36,6 +39,10 @@ class Cell:
     ood_groups: dict[str, str] = field(default_factory=dict)
     thumbnails: dict[int, bytes] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    sets: dict[str, Entrant] = field(default_factory=dict)
+    """The set methods."""
+    calibrated: dict[str, float] = field(default_factory=dict)
+    """The effective number of samples or groups that each was calibrated on."""
 
     @property
     def title(self) -> str:
@@ -106,11 +113,28 @@ class Cell:
         described, settings = run.manifest.plugins.scorers[alias], identity.settings(run, alias)
         usual = versioned[alias, identity.release(described)]
         for name in numbered_names(usual):
+            if name in self.sets:
+                continue
             if name not in self.scorers and name != usual:
                 self.notes.append(f"{name} is {usual} with other settings or score columns.")
             self.scorers.setdefault(name, described)
             if self.settings.setdefault(name, settings) == settings:
                 break
+        return name
+
+    def _set_alias(self, run: Run, alias: str) -> str:
+        described = run.manifest.plugins.scorers[alias]
+        calibration = identity.split_key(run, "calibration")
+        codes = units(run.jobs[0].samples["calibration"].table)
+        settings = identity.settings(run, alias), identity.release(described), calibration
+        given = settings, codes.tobytes()
+        name = next(n for n in numbered_names(alias) if self.settings.setdefault(n, given) == given)
+        if name not in self.sets and name != alias:
+            self.notes.append(
+                f"{name} is {alias} with another coverage, version, calibration split or settings."
+            )
+        self.sets.setdefault(name, described)
+        self.calibrated[name] = effective_units(codes)
         return name
 
     def _split(self, run: Run, role: str) -> str:
@@ -141,6 +165,7 @@ def join_runs(runs: Sequence[Run], seeds: Collection[int] | None = None) -> list
         if any(task_version(own) < task_version(run) for own in cell.runs):
             waiting = sorted([*cell.runs, run], key=task_version, reverse=True)
             cell.runs, cell.seeds, cell.scorers, cell.settings, cell.splits = [], {}, {}, {}, {}
+            cell.sets = {}
         for one in waiting:
             if not cell.add(one, versioned):
                 cell.notes.append("A repeated run was counted once.")

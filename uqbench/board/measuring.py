@@ -1,7 +1,7 @@
 """Compute metrics from the rows of a split."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import pandas as pd
@@ -13,6 +13,7 @@ from uqbench.kinds.metric import COLUMNS, Metric, Outcomes
 from uqbench.scoring.score_table import METRIC, PROBABILITY, SCORE, ScoreTable
 
 FAILED = "failed: "
+RESULTS = ["dataset", "split", "model", "scorer", "seed", "metric", "value", "note"]
 
 
 class Value(NamedTuple):
@@ -73,25 +74,35 @@ def _mixed(test: ScoreTable, outside: ScoreTable) -> ScoreTable:
 def _value(alias: str, metric: Metric, outcomes: Outcomes, samples: ScoreTable) -> Value:
     own, score = METRIC + metric.name, SCORE + alias
     problem = samples.problems.get(score) or samples.problems.get(own) or samples.stale.get(own)
-    if problem is None:
+    reduced = own in samples.table or own in samples.tallies
+    if problem is None and not reduced and metric.needs - COLUMNS:
+        if metric.name in samples.settled:
+            return Value(alias, metric, samples.settled[metric.name], "")
+        problem = Skip("it needs the model's outputs, and the run did not compute it")
+
+    def extended() -> Outcomes:
+        if own in samples.table:
+            return outcomes.extended(values=samples.table[own])
+        return outcomes.extended(tally=samples.tallies[own]) if reduced else outcomes
+
+    return value_of(alias, metric, problem or extended, samples.notes.get(score, ()))
+
+
+def value_of(
+    alias: str, metric: Metric, given: Callable[[], Outcomes] | Exception, notes: Sequence[str]
+) -> Value:
+    """Compute a metric from the outcomes that are `given`, or say why it has no value."""
+    if isinstance(given, Exception):
+        problem = given
+    else:
         try:
-            if own in samples.table:
-                outcomes = outcomes.extended(values=samples.table[own])
-            elif own in samples.tallies:
-                outcomes = outcomes.extended(tally=samples.tallies[own])
-            elif metric.needs - COLUMNS:
-                if metric.name not in samples.settled:
-                    raise Skip("it needs the model's outputs, and the run did not compute it")
-                return Value(alias, metric, samples.settled[metric.name], "")
             with running(f"the metric {metric.name}", metric):
-                value = float(metric.compute(outcomes))
+                value = float(metric.compute(outcomes := given()))
         except Exception as error:
             problem = error
         else:
             if not math.isnan(value):
-                return Value(
-                    alias, metric, value, "; ".join(samples.notes.get(score, ())), outcomes
-                )
+                return Value(alias, metric, value, "; ".join(notes), outcomes)
             problem = Skip("the metric is undefined here")
     reason = explain(problem) if isinstance(problem, Skip) else FAILED + explain(problem)
     return Value(alias, metric, math.nan, reason)

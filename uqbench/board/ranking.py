@@ -14,6 +14,7 @@ from uqbench.board.intervals import Bands
 from uqbench.data.dataset import is_labelled
 from uqbench.kinds.metric import Metric
 from uqbench.scoring.score_table import SCORE
+from uqbench.scoring.set_runner import SET_LOSS
 from uqbench.stats.intervals import Estimate
 from uqbench.stats.ties import tied_with_best
 
@@ -127,7 +128,7 @@ def percent_tables(board: pd.DataFrame, metrics: Sequence[Metric]) -> dict[str, 
 def _scored(cell: Cell, alias: str, split: str) -> bool:
     """Tell whether a scorer took part; the model's own metrics are there in any case."""
     tables = (splits[split].table for splits in cell.seeds.values() if split in splits)
-    return all(SCORE + alias in table for table in tables)
+    return all(SCORE + alias in table or SET_LOSS + alias in table for table in tables)
 
 
 def _costs(cell: Cell, alias: str) -> dict[str, float]:

@@ -36,6 +36,8 @@ class Plan:
     shifts: dict[str, tuple[Shift, int]]
     learners: dict[str, Learner] = field(default_factory=dict)
     """The methods of a semi-supervised run, by alias."""
+    sets: list[Entry] = field(default_factory=list)
+    """The set methods."""
 
     @property
     def supplied(self) -> bool:

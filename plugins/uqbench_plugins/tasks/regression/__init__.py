@@ -74,6 +74,8 @@ class Regression(Reading):
             Rule("loss", ("meta_labels",), lambda errors: errors.mean(1)),
             Rule("residuals", ("mean", "std", "labels"), _residuals),
             Rule("moments", ("mean", "std"), self._moments),
+            Rule("set_loss", ("sets", "labels"), _outside),
+            Rule("set_size", ("sets",), lambda ends: self._comparable(ends.diff()[..., 0]).mean(1)),
         )
 
     def clean_labels(self, data: Data) -> Data:
@@ -193,13 +195,22 @@ class Regression(Reading):
         return torch.stack([(mean - centre) / spread, (std / spread).square()], 1)
 
     def _errors(self, mean: Tensor, labels: Tensor) -> Tensor:
-        errors = _differences(mean, labels).abs()
-        return errors if errors.shape[1] == 1 else errors / self.scale(errors)[1]
+        return self._comparable(_differences(mean, labels).abs())
+
+    def _comparable(self, lengths: Tensor) -> Tensor:
+        """Put several targets in units of their spreads."""
+        return lengths if lengths.shape[1] == 1 else lengths / self.scale(lengths)[1]
 
 
 def _differences(mean: Tensor, labels: Tensor) -> Tensor:
     """On MPS, which has no float64, the labels stay on the CPU."""
     return labels.reshape(mean.shape) - mean.to(labels.device)
+
+
+def _outside(ends: Tensor, labels: Tensor) -> Tensor:
+    """Return the share of targets outside their intervals, which are N x targets x 2."""
+    below, above = _differences(ends[..., 0], labels) < 0, _differences(ends[..., 1], labels) > 0
+    return (below | above).float().mean(1)
 
 
 def _residuals(mean: Tensor, std: Tensor, labels: Tensor) -> Tensor:

@@ -44,6 +44,7 @@ from ._outputs import (
 from ._palette import require_own_order
 from ._review import PARTS, best_part, grid_excerpt, never_predicted, other_layouts, other_outputs
 from ._saved import NAMES, SavedReader
+from ._sets import classes_per_pixel, missed_pixels
 
 _MODEL = "the model's output"
 
@@ -98,6 +99,8 @@ class Segmentation(MaskOptions):
             Rule("overlaps", ("pixel_predictions", "pixel_labels", "pixel_logits"), count),
             Rule("overlaps", ("pixel_predictions", "pixel_labels"), count),
             Rule("loss", ("overlaps",), iou_loss),
+            Rule("set_loss", ("sets", "pixel_labels"), missed_pixels),
+            Rule("set_size", ("sets",), classes_per_pixel),
         )
 
     def infer_options(
