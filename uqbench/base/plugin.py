@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self, get_origin, get_type_hints
 
@@ -60,6 +61,13 @@ class Plugin:
                 options[key] = {**dict(current), **value}
         checked = validate(options_of(self.__class__), options, self.name)
         vars(self).update({key: getattr(checked, key) for key in options})
+
+
+def description(plugin: type[Plugin]) -> str:
+    """Return the first paragraph of a plugin's docstring, or else of a plugin that it extends."""
+    own = (one for one in plugin.__mro__ if one is plugin or not inspect.isabstract(one))
+    text = next((one.__doc__ for one in own if one.__doc__ and Plugin in one.__mro__[2:]), "")
+    return " ".join(inspect.cleandoc(text).partition("\n\n")[0].split())
 
 
 def _schema(plugin: type) -> type[Settings]:

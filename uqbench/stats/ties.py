@@ -26,6 +26,21 @@ def tied_with_best(costs: Floats, estimates: Sequence[Estimate]) -> NDArray[np.b
     return np.isin(originals, np.compress(kept, distinct))
 
 
+def paired_interval(values: Floats, first: Estimate, second: Estimate) -> Floats:
+    """Return the 95% interval of a difference, with the margins that the test of these two has.
+
+    `values` holds each one's value for each seed.
+    """
+    draws = first.draws - second.draws
+    if (draws := draws[np.isfinite(draws)]).size <= 1:
+        return np.full(2, np.nan)
+    by_samples = critical_value(min(first.units, second.units), LEVEL / 2) ** 2 * draws.var(ddof=1)
+    by_seeds = _squared_seed_margin(*_seed_variance(values), LEVEL / 2)[0, 1]
+    by_unseen = np.maximum(first.unseen, second.unseen[::-1]) ** 2
+    margins = np.sqrt(by_samples + by_seeds + by_unseen) + _ROUNDING
+    return np.asarray((values[0] - values[1]).mean() + np.array([-1, 1]) * margins)
+
+
 def _confidence_set(costs: Floats, estimates: Sequence[Estimate]) -> NDArray[np.bool_]:
     """Let contestants leave for as long as any other one beats them.
 
