@@ -15,6 +15,11 @@ from uqbench.nets.trainer import Objective
 LossKind = Literal["binary", "bounded", "unbounded"]
 
 
+def class_name(classes: Sequence[str], number: Any) -> str:
+    """Name a class. A supplied model may have outputs beyond the data's classes."""
+    return classes[number] if 0 <= number < len(classes) else f"output {number}"
+
+
 class Task(TaskReader, ABC):
     """Says how a model is trained, what its outputs mean, and how wrong each one is."""
 
@@ -66,6 +71,14 @@ class Task(TaskReader, ABC):
 
     def require_fields(self, needs: Collection[str], fields: Fields) -> None:
         """Raise `Skip` if a field that a scorer needs is there in name only."""
+
+    def for_scorers(self, name: str, value: Any) -> Any:
+        """Return a field as scorers see it, if not as metrics do. A module is the scorer's own."""
+        return value
+
+    def name_prediction(self, value: Any, classes: Sequence[str]) -> Any:
+        """Turn one input's prediction, a number or a list, into what a gate returns for it."""
+        return class_name(classes, value) if isinstance(value, int) else value
 
     def as_of(self, version: str) -> Self:
         """Return the task as it computed its fields in an earlier `version`, for a stored gate."""

@@ -28,7 +28,16 @@ class ScorerInputs:
         self._source = source
         self._entries = entries
         self._outputs: dict[str, SplitOutputs] = {}
+        self._on_probe: set[str] = set()
         self._modules: dict[tuple[str, str], nn.Module] = {}
+
+    def score_on_probe(self, entries: Iterable[Entry]) -> None:
+        """Say ahead of the pass over probe that these scorers will score it."""
+        self._on_probe |= {entry.alias for entry in entries}
+
+    def has_read(self, role: str) -> bool:
+        """Tell whether any scorer has asked for the outputs on a split."""
+        return role in self._outputs
 
     def fit_role(self, entry: Entry) -> str:
         """Return the split that a scorer is fitted on."""
@@ -58,7 +67,7 @@ class ScorerInputs:
                     wanted |= entry.fields({*entry.scorer.needs, *entry.scorer.fit_needs})
                 if self.train_role(entry) == role:
                     wanted |= entry.fields(entry.scorer.train_needs)
-                tuned = entry.grid or entry.scorer.default_grid
+                tuned = entry.grid or entry.scorer.default_grid or entry.alias in self._on_probe
                 if role == "probe" and (tuned or "members" in entry.scorer.fit_needs):
                     scored = _variants(entry.with_members())
                     wanted.update(*(one.fields(one.scorer.needs) for one in scored))
@@ -81,7 +90,9 @@ class ScorerInputs:
                 return {alias: scores.map(self._to_device) for alias, scores in members.items()}
             if need in OF_LAYERS:
                 return {layer: fields[f"{need}:{layer}"].clone() for layer in entry.layers}
-            return self._module(entry, need) if need in _MODULES else fields[entry.field(need)]
+            if need in _MODULES:
+                return self._module(entry, need)
+            return self._source.task.for_scorers(need, fields[entry.field(need)])
 
         had = (want for want in entry.scorer.wants if want in fields)
         return Batch(len(fields), {*needs, *had, *(["members"] if members else [])}, fetch)
@@ -103,7 +114,8 @@ class ScorerInputs:
         assert inference
         if (entry.alias, need) not in self._modules:
             module = self._head if need == "head" else Primary(inference.network, self._source.task)
-            self._modules[entry.alias, need] = copy.deepcopy(module)
+            own = self._source.task.for_scorers(need, copy.deepcopy(module))
+            self._modules[entry.alias, need] = own
         return self._modules[entry.alias, need]
 
 

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, cast
 
 import torch
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field
 from torch import Tensor, nn
 
 from uqbench import (
@@ -29,6 +30,7 @@ from uqbench import (
     precise,
 )
 
+from ._boundary import Boundary, RulesAtBoundary
 from ._class_map import apply_class_map, by_model_names
 from ._columns import NAMES
 from ._labels import (
@@ -55,6 +57,22 @@ from ._saved import read_inputs, read_saved
 from ._soft_labels import add_soft_labels
 from ._values import Reading
 
+_RULES = (
+    Rule("predictions", ("logits",), lambda logits: logits.argmax(1)),
+    Rule("predictions", ("probs",), lambda probs: probs.argmax(1)),
+    Rule("loss", ("predictions", "labels"), lambda found, true: (found != true).float()),
+    Rule("probs", ("logits",), lambda logits: logits.softmax(1)),
+    Rule("log_probs", ("logits",), lambda logits: logits.log_softmax(1)),
+    Rule("log_probs", ("probs",), torch.log),
+    Rule("log_odds", ("logits", "predictions"), log_odds),
+    Rule("log_odds", ("probs", "predictions"), lambda p, c: log_odds(precise(p).log(), c)),
+    Rule("log_odds", ("confidence",), lambda confidence: precise(confidence).logit()),
+    Rule("confidence", ("logits", "log_odds"), lambda _, odds: odds.sigmoid()),
+    Rule(
+        "confidence", ("probs", "predictions"), lambda p, c: precise(p.gather(1, c[:, None])[:, 0])
+    ),
+)
+
 
 class Classification(Task):
     """One label per image. The loss is 1 for a wrong prediction and 0 for a right one."""
@@ -62,25 +80,9 @@ class Classification(Task):
     name = "classification"
     version = "2"
     loss_kind = "binary"
-    loss_options = ("header",)
+    rules = cast("Sequence[Rule]", RulesAtBoundary(_RULES))
+    loss_options = ("header", "threshold")
     local_options = ("class_map", "soft_labels")
-    rules = (
-        Rule("predictions", ("logits",), lambda logits: logits.argmax(1)),
-        Rule("predictions", ("probs",), lambda probs: probs.argmax(1)),
-        Rule("loss", ("predictions", "labels"), lambda found, true: (found != true).float()),
-        Rule("probs", ("logits",), lambda logits: logits.softmax(1)),
-        Rule("log_probs", ("logits",), lambda logits: logits.log_softmax(1)),
-        Rule("log_probs", ("probs",), torch.log),
-        Rule("log_odds", ("logits", "predictions"), log_odds),
-        Rule("log_odds", ("probs", "predictions"), lambda p, c: log_odds(precise(p).log(), c)),
-        Rule("log_odds", ("confidence",), lambda confidence: precise(confidence).logit()),
-        Rule("confidence", ("logits", "log_odds"), lambda _, odds: odds.sigmoid()),
-        Rule(
-            "confidence",
-            ("probs", "predictions"),
-            lambda p, c: precise(p.gather(1, c[:, None])[:, 0]),
-        ),
-    )
 
     class_map: Any = None
     """Ties class names to a supplied model's outputs: a table, a list, a file or an order."""
@@ -96,6 +98,8 @@ class Classification(Task):
     """What the outputs are. Unset, they are what their name says, and a model's are logits."""
     negated: bool | None = None
     """Whether the lowest output is the predicted class, as of distances. Logits are minus them."""
+    threshold: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """For two classes: the probability of the second from which it is predicted, if not 0.5."""
 
     header: list[str] | None = None
     """The classes that the columns are named after, where `classes` overrules them."""
@@ -103,6 +107,9 @@ class Classification(Task):
     _true_logits = True
     _written: Sequence[str] = ()
     """Each label as the data writes it, where the outputs could be in another order."""
+
+    def for_scorers(self, name: str, value: Any) -> Any:
+        return self._boundary.moved(name, value) if self._boundary else value
 
     def as_of(self, version: str) -> Self:
         twin = self.with_options()
@@ -116,12 +123,14 @@ class Classification(Task):
 
     def read_predictions(self, tables: Mapping[str, Table], known: Data | None) -> Data:
         data, self._written, self.header = read_saved(tables, known, self._reading(known))
-        return data
+        splits = {role: self._decided(one, tables[role]) for role, one in data.splits.items()}
+        return replace(data, splits=splits)
 
     def read_inputs(
         self, table: Table, classes: Sequence[str], like: Mapping[str, Sequence[int]]
     ) -> tuple[Split, Sequence[str]]:
-        return read_inputs(table, self._reading(None), classes, like, self.header)
+        split, classes = read_inputs(table, self._reading(None), classes, like, self.header)
+        return self._decided(split, table), classes
 
     def clean_labels(self, data: Data) -> Data:
         data = with_negative_classes(data, self.classes or ())
@@ -201,6 +210,8 @@ class Classification(Task):
                 "say which output each class is with --class-map"
             )
         require_within(data, width)
+        if self._boundary:
+            self._boundary.require_two(fields, "the model")
 
     def excerpt(self, fields: Fields, *, labelled: bool) -> dict[str, Tensor]:
         return excerpt(fields, labelled=labelled)
@@ -225,9 +236,16 @@ class Classification(Task):
         return predictions != labels, chance
 
     @property
+    def _boundary(self) -> Boundary | None:
+        return None if self.threshold is None else Boundary(self.threshold)
+
+    @property
     def _void(self) -> list[str] | None:
         listed = self.void if isinstance(self.void, list) else [self.void]
         return None if self.void is None else list(map(str, listed))
+
+    def _decided(self, split: Split, table: Table) -> Split:
+        return self._boundary.of_saved(split, table.source) if self._boundary else split
 
     def _class_map(self, *, of_model: bool) -> Any:
         if self.class_map is not None and self.classes is not None:
