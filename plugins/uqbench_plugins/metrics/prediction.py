@@ -3,7 +3,7 @@
 import numpy as np
 from torch import Tensor
 
-from uqbench import Batch, Floats, Metric, Outcomes, Skip, hookimpl
+from uqbench import Batch, Counts, Floats, Metric, Outcomes, Skip, hookimpl
 
 from ._means import Mean
 
@@ -34,6 +34,33 @@ class Accuracy(_OfClasses):
 
     def _terms(self, outcomes: Outcomes) -> Floats:
         return 1 - outcomes.loss
+
+
+class BalancedAccuracy(Metric):
+    """The mean over the true classes of each one's share of right predictions.
+
+    Brodersen et al., "The Balanced Accuracy and Its Posterior Distribution", 2010.
+    """
+
+    name = "balanced_accuracy"
+    citation = "Brodersen et al. 2010"
+    needs = frozenset({"loss", "labels"})
+    higher_is_better = True
+    scope = "model"
+    loss_kinds = frozenset({"binary"})
+    tasks = frozenset({"classification"})
+
+    def compute(self, outcomes: Outcomes) -> float:
+        return float(self.weighted(outcomes, np.ones((1, len(outcomes.loss)), np.int32))[0])
+
+    def weighted(self, outcomes: Outcomes, counts: Counts) -> Floats:
+        from scipy.sparse import csr_array
+
+        classes, rows = np.unique(outcomes.labels, return_inverse=True)[1], range(counts.shape[1])
+        members = csr_array((np.ones(len(rows), counts.dtype), (classes, rows)))
+        sizes, errors = members @ counts.T, (members * (outcomes.loss > 0)) @ counts.T
+        # A resample may lack a rare class, and is then judged on the others.
+        return np.asarray(1 - (errors / np.maximum(sizes, 1)).sum(0) / (sizes > 0).sum(0))
 
 
 class Nll(_OfClasses):
@@ -74,4 +101,4 @@ class Brier(_OfClasses):
 
 @hookimpl
 def uqbench_metrics() -> list[type[Metric]]:
-    return [MeanLoss, Accuracy, Nll, Brier]
+    return [MeanLoss, Accuracy, BalancedAccuracy, Nll, Brier]
