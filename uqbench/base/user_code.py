@@ -100,7 +100,15 @@ def logic_hash(plugin: type) -> str | None:
         path = Path(inspect.getfile(module))
         if file_of(plugin) and code != _hash(path.read_bytes())[:8] + _helpers_hash(path):
             return None  # It has been edited since it was imported.
-        files = (path, *helper_files(path, _package(module)))
+    except (OSError, SyntaxError, ValueError):
+        return None
+    return logic_of_file(path, _package(module))
+
+
+def logic_of_file(path: Path, package: str = "") -> str | None:
+    """Give the same hash for a file and its helpers, without running them."""
+    try:
+        files = (path, *helper_files(path, package))
         return _hash("\0".join(map(_logic, files)).encode())[:16]
     except (OSError, SyntaxError, ValueError):
         return None
