@@ -83,6 +83,13 @@ class SetMethod(Method, ABC):
     def predict(self, batch: Batch) -> Tensor:
         """Return each sample's set: all whose nonconformity would be at most the threshold."""
 
+    def as_lists(self, sets: Tensor, classes: Sequence[str]) -> list[Any]:
+        """Give each set in the form that a gate returns: class names, or else its numbers."""
+        if sets.ndim != 2 or sets.is_floating_point():
+            return sets.tolist()
+        names = np.array([*classes, *range(len(classes), sets.shape[1])], object)[: sets.shape[1]]
+        return [names[row].tolist() for row in sets.cpu().numpy()]
+
     def state_dict(self) -> dict[str, Any]:
         # As text, since JSON has no infinity and some devices have no float64.
         return {"thresholds": list(map(repr, self.thresholds.tolist()))}

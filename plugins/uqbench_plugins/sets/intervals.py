@@ -3,7 +3,9 @@
 Lei et al., "Distribution-Free Predictive Inference for Regression", 2018.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -37,6 +39,9 @@ class Interval(SetMethod):
         # Errors that tie with the threshold must stay inside after rounding to float32.
         margin = margin + torch.finfo(torch.float32).eps * (margin + mean.abs())
         return torch.stack([mean - margin, mean + margin], 2)
+
+    def as_lists(self, sets: Tensor, classes: Sequence[str]) -> list[Any]:
+        return sets.squeeze(1).tolist()
 
     def _scale(self, batch: Batch) -> Tensor | float:
         return 1.0

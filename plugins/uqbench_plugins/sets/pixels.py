@@ -1,5 +1,8 @@
 """Conformal risk control for segmentation."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -37,6 +40,10 @@ class PixelRiskControl(SetMethod):
     def predict(self, batch: Batch) -> Tensor:
         sets: Tensor = batch.pixel_probs >= -float(self.thresholds[0])
         return sets
+
+    def as_lists(self, sets: Tensor, classes: Sequence[str]) -> list[Any]:
+        """Give each image's masks as an array, classes x H x W."""
+        return list(sets.cpu().numpy())
 
 
 @hookimpl
