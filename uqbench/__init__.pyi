@@ -26,6 +26,7 @@ from .data.misreading import Excerpt as Excerpt
 from .data.misreading import Misreading as Misreading
 from .data.preprocessing import Preprocessing as Preprocessing
 from .data.preprocessing import Shape as Shape
+from .data.scores import ClassScores as ClassScores
 from .data.scores import Scores as Scores
 from .devkit.conformance import check_scorer as check_scorer
 from .formats.table import Table as Table
@@ -52,6 +53,8 @@ from .kinds.registry import Registry as Registry
 from .kinds.sampler import Sampler as Sampler
 from .kinds.scorer import FitData as FitData
 from .kinds.scorer import Scorer as Scorer
+from .kinds.set_method import Calibration as Calibration
+from .kinds.set_method import SetMethod as SetMethod
 from .kinds.shift import Corruption as Corruption
 from .kinds.shift import Shift as Shift
 from .kinds.task import Task as Task

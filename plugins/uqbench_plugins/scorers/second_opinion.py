@@ -8,7 +8,18 @@ from pydantic import Field, NonNegativeInt
 from torch import Tensor
 from torch.nn.functional import cross_entropy, one_hot, pad
 
-from uqbench import Batch, FitData, Images, Scorer, Scores, Skip, hookimpl, log_odds, precise
+from uqbench import (
+    Batch,
+    ClassScores,
+    FitData,
+    Images,
+    Scorer,
+    Scores,
+    Skip,
+    hookimpl,
+    log_odds,
+    precise,
+)
 
 from ._logistic import minimise
 from ._student import Student
@@ -68,8 +79,9 @@ class SecondOpinion(Student):
             return (cross_entropy(fused, labels, reduction="sum") + pull) / len(labels)
 
         self._weights = minimise(loss, _PRIOR)
-        odds = log_odds(_fused(self._weights, said, held_out, predictions), predictions)
-        data.keep_held_out(Scores(odds, odds.sigmoid()))
+        fused = _fused(self._weights, said, held_out, predictions)
+        odds = log_odds(fused, predictions)
+        data.keep_held_out(ClassScores(odds, odds.sigmoid(), fused.log_softmax(1)))
         accuracy = (held_out.argmax(1) == labels).double().mean()
         data.notes.append(f"its own accuracy on held-out probe folds is {accuracy:.1%}")
 
@@ -85,9 +97,9 @@ class SecondOpinion(Student):
         beyond = batch.predictions.cpu() >= self._width
         predictions = batch.predictions.cpu().masked_fill(beyond, 0)
         opinion, said = self._logits(batch.inputs).cpu(), self._said(batch).cpu()
-        odds = log_odds(_fused(self._weights, said, opinion, predictions), predictions)
-        odds = odds.masked_fill(beyond, _FLOOR)
-        return Scores(odds, odds.sigmoid())
+        fused = _fused(self._weights, said, opinion, predictions)
+        odds = log_odds(fused, predictions).masked_fill(beyond, _FLOOR)
+        return ClassScores(odds, odds.sigmoid(), fused.log_softmax(1))
 
     def _said(self, batch: Batch) -> Tensor:
         """Return the base model's evidence for each class, relative to its likeliest."""
