@@ -222,6 +222,7 @@ def _carry_out(
     inputs = [*files, *(path for work in works for path in inputs_of(work.plan))]
     tables = [metric.family for work in works for metric in work.plan.metrics]
     tables += [*(OF_SEVERAL if len(works) > 1 else ()), *(["rounds"] if plan.learners else ())]
+    tables += ["sets"] if any(work.plan.sets for work in works) else []
     with watching(cache_folder()):
         presenters = Presenters().add_installed(plan.config, plan.registry, tables)
     names = [RUNS if len(works) > 1 else "samples", *presenters.files]

@@ -62,6 +62,7 @@ class Cell:
     def add(self, run: Run, versioned: Mapping[Any, str]) -> bool:
         """Take what is new in a run, and say whether anything was."""
         aliases = {alias: self._alias(run, alias, versioned) for alias in run.manifest.ranked}
+        aliases |= {alias: self._set_alias(run, alias) for alias in run.manifest.sets}
         added, stale = False, self.runs and task_version(run) < task_version(self.runs[0])
         winner = "the run with the later version of the task" if stale else "the first run"
         for role in run.jobs[0].samples:

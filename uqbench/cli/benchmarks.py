@@ -62,7 +62,9 @@ def _settle_matrix(flags: dict[str, Any]) -> str | None:
 @taking(
     labels=flag(Path, "--labels", "FILE.npy", "The true labels, if FILE is an .npy file."),
     probe=flag(Path, "--probe", "FILE", "Held-out rows to fit scorers on."),
-    calibration=flag(Path, "--calibration", "FILE", "Held-out rows to set a gate's threshold on."),
+    calibration=flag(
+        Path, "--calibration", "FILE", "Held-out rows to calibrate gates and sets on."
+    ),
     probe_labels=flag(Path, "--probe-labels", "FILE.npy", "The true labels of an .npy --probe."),
     calibration_labels=flag(
         Path, "--calibration-labels", "FILE.npy", "The true labels of an .npy --calibration."

@@ -83,6 +83,8 @@ SCORING = {
     ),
     "scorers": flag(Names, "--scorer", "NAME", "Run these scorers only. Repeatable."),
     "add_scorers": flag(Names, "--add-scorer", "NAME", "Run this scorer too. Repeatable."),
+    "sets": flag(Names, "--sets", "NAME", "Make prediction sets by this method. Repeatable."),
+    "coverage": flag(float, "--coverage", "SHARE", "How often sets hold the truth (default 0.9)."),
     "score_columns": flag(
         Names, "--score-column", "NAME", "Rank this column as a scorer; -NAME if low means trusted."
     ),

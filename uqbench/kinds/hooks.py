@@ -13,6 +13,7 @@ from uqbench.kinds.metric import Metric
 from uqbench.kinds.model import Model
 from uqbench.kinds.sampler import Sampler
 from uqbench.kinds.scorer import Scorer
+from uqbench.kinds.set_method import SetMethod
 from uqbench.kinds.shift import Shift
 from uqbench.kinds.task import Task
 from uqbench.kinds.writer import ReportSection, Writer
@@ -26,6 +27,11 @@ hookimpl = pluggy.HookimplMarker(PROJECT)
 @hookspec
 def uqbench_scorers() -> Iterable[type[Scorer]]:
     """Offer ways to rank predictions by trust."""
+
+
+@hookspec
+def uqbench_set_methods() -> Iterable[type[SetMethod]]:
+    """Offer ways to predict a set that holds the truth with a stated probability."""
 
 
 @hookspec

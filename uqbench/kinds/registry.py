@@ -25,6 +25,7 @@ from uqbench.kinds.metric import Metric
 from uqbench.kinds.model import Model, ModelChoice
 from uqbench.kinds.sampler import Sampler
 from uqbench.kinds.scorer import Scorer
+from uqbench.kinds.set_method import SetMethod
 from uqbench.kinds.shift import Shift
 from uqbench.kinds.task import Task
 from uqbench.kinds.writer import ReportSection, Writer
@@ -32,7 +33,7 @@ from uqbench.kinds.writer import ReportSection, Writer
 KINDS: dict[type[Plugin], str] = {
     kind: kind.__name__.lower()
     for kind in (Scorer, Metric, Dataset, Model, Sampler, Shift, Task, Learner, Writer)
-} | {GateMethod: "gate method", ReportSection: "report section"}
+} | {GateMethod: "gate method", SetMethod: "set method", ReportSection: "report section"}
 HOOKS = {f"uqbench_{noun.replace(' ', '_')}s": kind for kind, noun in KINDS.items()}
 
 

@@ -84,12 +84,16 @@ class Config(Settings):
     score_columns: Annotated[list[str], _ONE_OR_MORE, _ONCE_EACH] = []
     scorer: OptionsByName = {}
     score_probe: bool = False
+    sets: Annotated[list[Any], _ONE_OR_MORE] = []
+    set_method: OptionsByName = {}
+    coverage: Annotated[float, Field(gt=0, lt=1)] = 0.9
     default_sampler: str
     sampler: OptionsByName = {}
     metrics: Annotated[list[Any], _ONE_OR_MORE] = []
     metric: OptionsByName = {}
     rank_by: str
     ood_rank_by: str
+    sets_rank_by: str
     ood: Annotated[list[Annotated[Any, AfterValidator(_as_path)]], _ONE_OR_MORE] = []
     shifts: Annotated[list[Any], _ONE_OR_MORE] = []
     bins: Annotated[int, Field(gt=0, le=10_000)] = 15

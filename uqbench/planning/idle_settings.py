@@ -13,13 +13,16 @@ _KEYS = frozenset(Config.model_fields)
 OF_MEASURING = {"metrics", "metric", "rank_by", "ood_rank_by", "seeds", "bins", "resamples"}
 _OF_SHOWING = {"report", "include_private", "headline", "baseline", "section", "writer"}
 _OF_SCORERS = {"scorer", "sampler", "default_sampler", "plugins", "block"}
+_OF_SETS = {"sets", "set_method", "coverage", "sets_rank_by"}
 _OF_DATASETS = {"dataset", "splits", "split_seed", "data_root"}
 _OF_MODELS = {"model", "models", "training", "precision", "sampler", "default_sampler"}
 _TAKEN: dict[str, Collection[str]] = {
     "run": _KEYS - {"ssl"},
-    "ssl": _KEYS - {"scorers", "add_scorers", "rank_by", "ood_rank_by", "baseline", "bins"},
+    "ssl": _KEYS
+    - {"scorers", "add_scorers", "rank_by", "ood_rank_by", "baseline", "bins"}
+    - _OF_SETS,
     "evaluate": _KEYS - {*_OF_DATASETS, *_OF_MODELS, "datasets", "predictions", "ssl"},
-    "leaderboard": {*OF_MEASURING, *_OF_SHOWING, "scorers", "plugins", "block"},
+    "leaderboard": {*OF_MEASURING, *_OF_SHOWING, "scorers", "sets_rank_by", "plugins", "block"},
     "freeze": {*_OF_DATASETS, "predictions", "ood", "shifts", "task", "score_columns", "sampler"},
     "plugin check": {*_OF_SCORERS, *_OF_MODELS, "task", "device", "batch_size"} - {"models"},
 }
@@ -115,7 +118,11 @@ def _why_idle(key: str, plan: Plan) -> str | None:
         return f"{config.baseline} does not take part. {suggest(config.baseline, ranked)}"
     if plan.learners and table == "splits" and name in {"probe", "calibration"}:
         return "ssl uses only train and test; leave it out"
-    entries = involved(plan.entries)
+    if key in {"coverage", "sets_rank_by"} and not plan.sets:
+        return "no set method takes part; add one with --sets"
+    if name and table == "set_method" and name not in {entry.alias for entry in plan.sets}:
+        return f"{name} does not take part; add --sets {name}"
+    entries = involved([*plan.entries, *plan.sets])
     sampled = {entry.sampler for entry in entries if "samples" in entry.scorer.needs}
     if name and table == "scorer" and name not in {entry.alias for entry in entries}:
         flag = f"--method guided:{name}" if plan.learners else f"--add-scorer {name}"

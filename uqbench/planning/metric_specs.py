@@ -17,6 +17,7 @@ def choose_metrics(
     kinds: Collection[LossKind],
     *,
     ood: bool,
+    sets: bool = False,
     task: str | None = None,
     benchmark: Benchmark = "scorers",
     across_models: bool = False,
@@ -28,12 +29,16 @@ def choose_metrics(
         metric.name
         for metric in installed
         if metric.benchmark == benchmark and metric.loss_kinds.intersection(kinds)
+        if sets or metric.scope != "sets"
         if (metric.family or metric.name in unique) and (task is None or metric.serves(task))
     ]
     ranking = {config.rank_by: {"scorer", "model"} if across_models else {"scorer"}}
     ranking |= {config.ood_rank_by: {"ood"}} if ood else {}
+    ranking |= {config.sets_rank_by: {"sets"}} if sets else {}
+    # A size means nothing without the coverage, so no list of metrics leaves that out.
+    of_sets = [m.name for m in installed if sets and m.scope == "sets" and m.needs == {"loss"}]
     chosen: dict[str, Metric] = {}
-    for spec in (*specs, *ranking, *config.metric):
+    for spec in (*specs, *of_sets, *ranking, *config.metric):
         for one in registry.expand(Metric, spec):
             name = one if isinstance(one, str) else getattr(one, "name", "")
             if name not in chosen:
@@ -47,6 +52,7 @@ def choose_metrics(
         ranks = chosen.get(name)
         if ranks is None or ranks.scope not in scopes or ranks.higher_is_better is None:
             key, what = ("ood_rank_by", "OOD sets") if "ood" in scopes else ("rank_by", "scorers")
+            key, what = ("sets_rank_by", "sets") if "sets" in scopes else (key, what)
             raise InputError(
                 f"{key} must name one metric of {what} for which higher or lower is better, "
                 f"not {name!r}"
@@ -57,5 +63,5 @@ def choose_metrics(
 def _reading_order(metric: type[Metric]) -> tuple[object, ...]:
     """The model's metrics, then ranking, calibration and families, with `@20` before `@100`."""
     name = re.sub(r"\d+", lambda digits: digits[0].zfill(9), metric.name)
-    scope = ("model", "scorer", "ood").index(metric.scope)
+    scope = ("model", "scorer", "ood", "sets").index(metric.scope)
     return scope, metric.family, bool(metric.needs - COLUMNS), "probability" in metric.needs, name

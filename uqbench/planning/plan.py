@@ -18,6 +18,7 @@ from uqbench.planning.config import Config, load_config
 from uqbench.planning.metric_specs import choose_metrics
 from uqbench.planning.ood_and_shifts import OodSet, parse_ood, plan_shifts
 from uqbench.planning.scorer_specs import Entry, by_alias, involved, line_up
+from uqbench.planning.set_specs import line_up_sets
 
 
 @dataclass(frozen=True)
@@ -67,25 +68,24 @@ def make_plan(config: Config, registry: Registry | None = None) -> Plan:
         task = task.with_options(**usable)
     if model and config.score_columns:
         raise InputError("score_columns are read from saved predictions, and this run has none")
-    entries = line_up(
-        config,
-        registry,
-        "" if model is None or model.sampled else config.default_sampler,
-        task.name,
-    )
-    sampled = {e.sampler for e in involved(entries) if "samples" in e.scorer.needs}
+    sampler = "" if model is None or model.sampled else config.default_sampler
+    entries = line_up(config, registry, sampler, task.name)
+    sets = line_up_sets(config, registry, sampler, task.name, entries)
+    sampled = {e.sampler for e in involved([*entries, *sets]) if "samples" in e.scorer.needs}
     samplers = {
         name: registry.create(Sampler, name, config.sampler.get(name))
         for name in sorted((sampled | config.sampler.keys()) - {""})
     }
     metrics = choose_metrics(
-        config, registry, [task.loss_kind], ood=bool(config.ood), task=task.name
+        config, registry, [task.loss_kind], ood=bool(config.ood), sets=bool(sets), task=task.name
     )
     ood = list(map(parse_ood, config.ood))
     shifts = plan_shifts(config.shifts, registry, in_place=task.whole_images)
     if shifts and model is None:
         raise InputError("a shift changes the images, so it needs a model that can be run on them")
-    return Plan(config, registry, device, task, model, entries, samplers, metrics, ood, shifts)
+    return Plan(
+        config, registry, device, task, model, entries, samplers, metrics, ood, shifts, sets=sets
+    )
 
 
 def make_ssl_plan(config: Config, registry: Registry | None = None) -> Plan:
@@ -104,7 +104,7 @@ def make_ssl_plan(config: Config, registry: Registry | None = None) -> Plan:
     learners = {alias: learners[alias] for alias in wanted}
     scorers = [alias for learner in learners.values() for alias in learner.scorers]
     splits = config.splits.model_copy(update={"probe": 0, "calibration": 0})
-    usual = {"scorers": scorers or [config.baseline], "splits": splits, "metrics": []}
+    usual = {"scorers": scorers or [config.baseline], "splits": splits, "metrics": [], "sets": []}
     plan = make_plan(
         config.model_copy(update=usual | {"rank_by": load_config(None).rank_by}), registry
     )

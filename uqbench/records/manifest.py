@@ -52,12 +52,13 @@ def make_manifest(plan: Plan, setup: Setup, job: Job, cache: Cache) -> RunManife
 
     data, names = setup.data, plan.config.names
     saved = data.splits["test"].saved
+    entries = involved([*plan.entries, *plan.sets])
     unscored = job.samples["test"].unscored()
     shifts = {shift.name: described(shift) for shift, _ in plan.shifts.values()}
     plugins = {
         "task": described(plan.task),
         "model": (model := plain(plan.model and described(plan.model))),
-        "scorers": {one.alias: entrant(one.without(unscored)) for one in involved(plan.entries)},
+        "scorers": {one.alias: entrant(one.without(unscored)) for one in entries},
         "samplers": [described(sampler) for sampler in plan.samplers.values()],
         "shifts": list(shifts.values()),
         "metrics": [described(metric) for metric in plan.metrics],
@@ -74,6 +75,7 @@ def make_manifest(plan: Plan, setup: Setup, job: Job, cache: Cache) -> RunManife
         "device": hardware(plan.device),
         "plugins": plugins,
         "ranked": [entry.alias for entry in plan.entries],
+        "sets": [entry.alias for entry in plan.sets],
         "supplied": plan.supplied,
         "loss_kind": plan.task.loss_kind,
         "loss_options": {key: plan.task.options[key] for key in plan.task.loss_options},

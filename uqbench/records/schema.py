@@ -194,6 +194,8 @@ class RunManifest(SampleIndex, Results, Subject):
     benchmark: Benchmark = "scorers"
     plugins: Plugins
     ranked: list[str]
+    sets: list[str] = []
+    """The set methods. They are described among the scorers."""
     supplied: bool
     public: bool
     loss_kind: LossKind

@@ -20,6 +20,7 @@ from uqbench.data.fields import ANSWERS
 from uqbench.kinds.metric import COLUMNS
 from uqbench.planning.config import Config
 from uqbench.planning.plan import Plan, make_plan, make_ssl_plan
+from uqbench.planning.set_specs import require_calibration
 from uqbench.records.manifest import describe, make_manifest, plain
 from uqbench.records.runs import Run
 from uqbench.scoring.job import make_source, run_job
@@ -89,6 +90,7 @@ def _run_seeds(work: Work, seeds: Sequence[int], *, announce: bool) -> list[JobR
     try:
         with work.running():
             setup = work.load(plan)
+        require_calibration(plan.sets, setup.data, saved=bool(setup.given))
     except Exception as error:
         return [error] * len(seeds)
     if not config.metrics:
