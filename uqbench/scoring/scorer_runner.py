@@ -45,15 +45,15 @@ class ScorerRunner:
     ) -> None:
         self.entries = involved(entries)
         self.source = source
-        self._inputs = ScorerInputs(self.entries, source)
+        self.inputs = ScorerInputs(self.entries, source)
         self._find_model = find_model
         self._fitted: dict[str, Scorer | Exception] = {}
         self._accounts = {entry.alias: Account() for entry in self.entries}
         self._halving = {alias: Halving(alias) for alias in self._accounts}
         self._held_out: dict[str, Scores] = {}
 
-    def fit(self) -> None:
-        """Fit each scorer once, members first."""
+    def fit(self, *, keep_outputs: bool = False) -> None:
+        """Fit each scorer once, members first. Then free the outputs that this took."""
         for entry in self.entries:
             account, start = self._accounts[entry.alias], self.source.clock.now()
             try:
@@ -67,7 +67,8 @@ class ScorerRunner:
             except Exception as error:
                 self._fitted[entry.alias] = released(error)
             account.fit_seconds = self.source.clock.now() - start
-        self._inputs.release()
+        if not keep_outputs:
+            self.inputs.release()
 
     def adopt(self, scorers: Mapping[str, Scorer | Exception]) -> None:
         """Take scorers that were fitted elsewhere, by alias."""
@@ -123,7 +124,7 @@ class ScorerRunner:
             next(SplitOutputs(self.source, "test", ()).batches(needs, torch.arange(1))).require(
                 needs
             )
-        if self._fits_on_probe(entry) and "probe" not in self.source.data.splits:
+        if self.fits_on_probe(entry) and "probe" not in self.source.data.splits:
             raise Skip(_NO_PROBE)
 
     def _members(self, entry: Entry) -> list[Entry]:
@@ -141,8 +142,13 @@ class ScorerRunner:
             if str(note).startswith(FALLBACK)
         ]
 
-    def _fits_on_probe(self, entry: Entry) -> bool:
-        return entry.scorer.fits and self._inputs.fit_role(entry) == "probe"
+    def is_held_out(self, entry: Entry) -> bool:
+        """Tell whether a scorer's out-of-fold scores have been made already."""
+        return entry.alias in self._held_out
+
+    def fits_on_probe(self, entry: Entry) -> bool:
+        """Tell whether a scorer must be fitted again to score the probe."""
+        return entry.scorer.fits and self.inputs.fit_role(entry) == "probe"
 
     def _fit(
         self, entry: Entry, choice: Mapping[str, Any], rows: Tensor | None, notes: list[str]
@@ -153,10 +159,10 @@ class ScorerRunner:
         members = self._members(entry) if "members" in scorer.fit_needs else ()
         data = Fitting(
             replace(entry, scorer=scorer),
-            self._inputs,
+            self.inputs,
             self._find_model,
             notes,
-            partial(self._scores_on_probe, members),
+            partial(self.scores_on_probe, members),
             partial(self._held_out.__setitem__, entry.alias),
         ).data(rows)
         with _running(entry), seeded(self.source.device, self.source.seed, "fit", scorer.name):
@@ -178,14 +184,14 @@ class ScorerRunner:
 
         def piece(rows: slice) -> Scores:
             own = {alias: scores.take(rows) for alias, scores in members.items()}
-            batch = self._inputs.batch(entry, scorer.needs, fields.take(rows), own)
+            batch = self.inputs.batch(entry, scorer.needs, fields.take(rows), own)
             stream = (self.source.seed, scorer.name, *stage, *([rows.start] if rows.start else []))
             with _running(entry), torch.no_grad(), seeded(self.source.device, *stream):
                 return checked(scorer.score(batch), len(batch))
 
         return joined(self._halving[entry.alias](len(fields), piece))
 
-    def _scores_on_probe(self, members: Sequence[Entry]) -> dict[str, Scores]:
+    def scores_on_probe(self, members: Sequence[Entry]) -> dict[str, Scores]:
         """Return the out-of-fold scores of `members`, which are made once."""
         for member in members:
             if member.alias not in self._held_out:
@@ -197,10 +203,10 @@ class ScorerRunner:
     def _out_of_fold(self, entry: Entry, choice: Mapping[str, Any]) -> Scores:
         """Score every probe row with a scorer that was not fitted on it or on its group."""
         probe = self.source.data.splits["probe"]
-        refits = self._fits_on_probe(entry)
+        refits = self.fits_on_probe(entry)
         folds = folds_of(probe, FOLDS) if refits else [probe.rows()]
-        outputs, pieces = self._inputs.to_fit_on("probe"), list[Scores]()
-        held_out = partial(self._scores_on_probe, self._members(entry))
+        outputs, pieces = self.inputs.to_fit_on("probe"), list[Scores]()
+        held_out = partial(self.scores_on_probe, self._members(entry))
         for rows in folds:
             scorer = self._fitted.get(entry.alias)
             if refits or not isinstance(scorer, Scorer):
@@ -228,7 +234,7 @@ class ScorerRunner:
     def _best_point(self, entry: Entry, points: Sequence[Mapping[str, Any]]) -> Mapping[str, Any]:
         if "probe" not in self.source.data.splits:
             raise Skip(_NO_PROBE)
-        loss = self._inputs.to_fit_on("probe").losses()
+        loss = self.inputs.to_fit_on("probe").losses()
         areas, skips = dict[int, float](), list[Skip]()
         for number, point in enumerate(points):
             try:

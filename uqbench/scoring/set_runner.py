@@ -47,10 +47,10 @@ class SetRunner(ScorerRunner):
         self.entries = [entry for entry in self.entries if entry.alias not in self.sets]
         self._nonconformity: dict[str, list[Floats]] = defaultdict(list)
 
-    def fit(self, **options: Any) -> None:
+    def fit(self, *, keep_outputs: bool = False) -> None:
         """Fit the scorers, and tune the set methods."""
         scorers, self.entries = self.entries, self._to_fit
-        super().fit(**options)
+        super().fit(keep_outputs=keep_outputs)
         self.entries = scorers
 
     def methods(self) -> dict[str, SetMethod]:
@@ -120,7 +120,7 @@ class SetRunner(ScorerRunner):
     ) -> Tensor:
         entry = self.sets[alias]
         members = {one.alias: _of_member(one, scores) for one in self._members(entry)}
-        batch = self._inputs.batch(entry, needs, fields, members)
+        batch = self.inputs.batch(entry, needs, fields, members)
         with self._running(alias, *stage), torch.no_grad():
             found = torch.as_tensor(function(batch))
         if found.shape[:1] != (len(fields),):
@@ -146,8 +146,9 @@ class SetRunner(ScorerRunner):
     def _untuned(self, entry: Entry) -> bool:
         return entry.alias in self.sets and "probe" not in self.source.data.splits
 
-    def _fits_on_probe(self, entry: Entry) -> bool:
-        return not self._untuned(entry) and super()._fits_on_probe(entry)
+    def fits_on_probe(self, entry: Entry) -> bool:
+        """A set method does without the probe if there is none."""
+        return not self._untuned(entry) and super().fits_on_probe(entry)
 
     def _fit(
         self, entry: Entry, choice: Mapping[str, Any], rows: Tensor | None, notes: list[str]
