@@ -17,16 +17,16 @@ _CLEARANCE = 1e-7
 _HOPED_SLACK = 0.6
 
 
-def candidates(score: Floats) -> tuple[Floats, Floats]:
-    """Return falling thresholds that accept 1%, 2%, ... and cut no tie, and each one's share."""
+def candidates(score: Floats, count: int = STEPS) -> tuple[Floats, Floats]:
+    """Return falling thresholds that cut no tie, in so many equal steps, and each one's share."""
     falling = np.nan_to_num(np.sort(score)[::-1])
-    counts = -(-np.arange(1, STEPS + 1) * len(score) // STEPS)
+    counts = -(-np.arange(1, count + 1) * len(score) // count)
     # A step that ends inside a tie takes the whole of it.
     counts, steps = np.unique(
         (-falling).searchsorted(-falling[counts - 1], "right"), return_counts=True
     )
     inside, outside = falling[counts[:-1] - 1], falling[counts[:-1]]
-    return np.append(just_above(outside, inside / 2 - outside / 2), -np.inf), steps / STEPS
+    return np.append(just_above(outside, inside / 2 - outside / 2), -np.inf), steps / count
 
 
 def just_above(score: Floats, room: Floats | float = np.inf) -> Floats:

@@ -1,5 +1,6 @@
 """Choose the cheapest thresholds on a grid, with one axis for each block of predicted classes."""
 
+import math
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 
 from uqbench import Floats
 
-from ._evidence import Evidence, Test, candidates
+from ._evidence import STEPS, Evidence, Test, candidates
 
 Point = tuple[int, ...]
 _PRICES = np.append(0, np.geomspace(1e-3, 1e4, 100))
@@ -16,7 +17,7 @@ _ROUNDS = 3
 
 
 class Grid:
-    """A point gives each block a step: 0 accepts nothing, and each further one 1% more."""
+    """A point gives each block a step: 0 accepts nothing, and each further one as much more."""
 
     def __init__(self, score: Floats, blocks: NDArray[np.intp], count: int) -> None:
         self._blocks = blocks
@@ -24,7 +25,9 @@ class Grid:
         self.axes: list[Floats] = []
         for block in range(count):
             rows = blocks == block
-            axis = np.append(np.inf, candidates(score[rows])[0] if rows.any() else [])
+            # Finer steps than the sampling error would only add to the correction.
+            steps = min(STEPS, math.isqrt(rows.sum()))
+            axis = np.append(np.inf, candidates(score[rows], steps)[0] if steps else [])
             self._steps[rows] = 1 + (-axis[1:]).searchsorted(-score[rows])
             self.axes.append(axis)
 

@@ -29,9 +29,19 @@ def slots(table: pd.DataFrame, request: GateRequest) -> NDArray[np.intp]:
     return np.where((predicted >= 0) & (predicted < count), predicted, count)
 
 
-def require_enough(tests: list[Test], level: float) -> None:
+def divide(level: float, tests: list[Test], table: pd.DataFrame) -> dict[Test, float]:
+    """Give most of the level to the limits that allow the fewest misses, which need it most.
+
+    That reads only the sizes of the classes. In groups, those may depend on the misses.
+    """
+    grouped = table["unit"].duplicated().any()
+    weights = {one: 1 if grouped else 1 / (len(one.rows) * one.limit.most) for one in tests}
+    return {test: level * weight / sum(weights.values()) for test, weight in weights.items()}
+
+
+def require_enough(levels: dict[Test, float]) -> None:
     """Refuse if a limit has too few rows even with no miss, and name the one that lacks most."""
-    lacking = {test.limit: _growth_needed(test, level) for test in tests}
+    lacking = {test.limit: _growth_needed(test, level) for test, level in levels.items()}
     if lacking and max(lacking.values()) > 1:
         limit = max(lacking, key=lacking.__getitem__)
         raise UnmetLimitError(limit, lacking[limit] if lacking[limit] < np.inf else None)

@@ -8,8 +8,10 @@ from uqbench import Floats, GateMethod, GateRequest, Thresholds, UnmetLimitError
 
 from ._evidence import Test, least_growth
 from ._grid import Grid, RiskSearch, cheapest
-from ._misses import floors, require_enough, slots
+from ._misses import divide, floors, require_enough, slots
 
+_SHARE_OF_RISKS = 0.1
+"""Their level is spread over a whole grid, so a smaller one hardly costs them more."""
 _ROWS_OF_ITS_OWN = 300
 _MOST_BLOCKS = 12
 """With more, the correction for the grid's size outweighs what a block of its own gains."""
@@ -18,8 +20,8 @@ _MOST_BLOCKS = 12
 class PerClass(GateMethod):
     """A threshold for each predicted class: the least cost that is shown to meet every limit.
 
-    The chance of failure is divided equally among the miss rates and the risks, which together
-    take one share. Miss rates set floors under the thresholds, and costs and risks raise them.
+    Miss rates set floors under the thresholds, and costs and risks raise them. The chance of
+    failure is divided among the limits, so that they hold together.
     """
 
     name = "per-class"
@@ -30,19 +32,19 @@ class PerClass(GateMethod):
         table = request.calibration
         tests = [Test(limit, table) for limit in request.limits]
         misses, risks = ([t for t in tests if t.limit.kind == k] for k in ("miss_rate", "risk"))
-        level = (1 - request.confidence) / max(1, len(misses) + bool(risks))
-        require_enough(misses, level)
+        level = 1 - request.confidence
+        for_risks = level * (_SHARE_OF_RISKS if misses else 1) if risks else 0
+        require_enough(levels := divide(level - for_risks, misses, table))
+        # Under a risk limit classes may share a threshold, which must clear all their floors.
+        probe = None if risks else request.probe
         least = np.full(len(request.classes) + 1, -np.inf)
-        for test in misses:
-            # Under a risk limit classes may share a threshold, which must clear all their floors.
-            least = np.maximum(
-                least, floors(test, request, level, None if risks else request.probe)
-            )
+        for test, own in levels.items():
+            least = np.maximum(least, floors(test, request, own, probe))
         # What accepting a row costs beyond deferring it.
         extra = table["cost"] - request.defer_cost if request.defer_cost else -1.0
         table = table.assign(extra=extra, slot=slots(table, request))
         if risks:
-            least = _within_risks(table, _partitions(table, request), risks, least, level)
+            least = _within_risks(table, _partitions(table, request), risks, least, for_risks)
         elif request.defer_cost:
             least = _cheapest(table, _partitions(table, request)[0], least)
         return Thresholds(float(least[-1]), dict(enumerate(least[:-1].tolist())))
