@@ -54,10 +54,12 @@ from ._outputs import (
     two_outputs,
 )
 from ._saved import read_inputs, read_saved
+from ._sets import SET_RULES
 from ._soft_labels import add_soft_labels
 from ._values import Reading
 
 _RULES = (
+    *SET_RULES,
     Rule("predictions", ("logits",), lambda logits: logits.argmax(1)),
     Rule("predictions", ("probs",), lambda probs: probs.argmax(1)),
     Rule("loss", ("predictions", "labels"), lambda found, true: (found != true).float()),
