@@ -24,11 +24,23 @@ _INHERITED = ("bins", "rank_by", "ood_rank_by", "baseline", "headline")
 def merge_folders(
     folders: Sequence[Path], asked: Config, registry: Registry, *overrides: Mapping[str, Any]
 ) -> Result:
-    """Recompute the metrics of these folders' runs. Settings that they all share are kept.
-
-    `asked` is the config of the `overrides` alone.
-    """
+    """Merge all runs of these folders, which are trusted."""
     runs = [run for folder in folders for run in read_runs(folder)]
+    return merge_runs(runs, asked, registry, *overrides)
+
+
+def merge_runs(
+    runs: Sequence[Run],
+    asked: Config,
+    registry: Registry,
+    *overrides: Mapping[str, Any],
+    notes: Sequence[str] = (),
+    earlier: Sequence[str] = (),
+) -> Result:
+    """Recompute the metrics of these runs. Settings that they all share are kept.
+
+    `asked` is the config of the `overrides` alone. Some `notes` and failures may come `earlier`.
+    """
     if not asked.include_private:
         runs = [replace(run, manifest=without_folders(run.manifest)) for run in runs]
     given = {key for table in overrides for key, value in table.items() if value is not None}
@@ -40,7 +52,7 @@ def merge_folders(
     used = {one.name: one for run in runs for one in run.manifest.plugins.metrics}
     first, *others = (run.manifest.config.only(*_INHERITED) for run in runs)
     inherited = {k: v for k, v in first.items() if all(own.get(k, ...) == v for own in others)}
-    notes = [problem for problem in registry.problems if not problem.startswith("--block")]
+    notes = [*notes, *(one for one in registry.problems if not one.startswith("--block"))]
     if "metrics" not in given:
         inherited["metrics"] = [name for name in used if name in installed]
         inherited["metric"] = {name: used[name].options for name in inherited["metrics"]}
@@ -64,7 +76,7 @@ def merge_folders(
         _drop_stale(run, metrics, config.bins)
     notes = announced(notes)
     seeds = config.seeds if "seeds" in given else None
-    result = summarise(runs, config, metrics, merged=True, seeds=seeds)
+    result = summarise(runs, config, metrics, merged=True, seeds=seeds, earlier=earlier)
     if result.leaderboard["rank"].isna().all():
         reasons = result.results.loc[result.results["metric"] == config.rank_by, "note"]
         raise InputError(f"no scorer can be ranked by {config.rank_by}: {max(reasons, default='')}")

@@ -63,6 +63,11 @@ class Result:
         return isinstance(self.record, MergeManifest)
 
     @property
+    def scores_only(self) -> bool:
+        """Whether it ran on a bundle that withholds the labels, and so has no metrics or ranks."""
+        return self.runs[0].manifest.scores_only
+
+    @property
     def skipped(self) -> dict[str, str]:
         """The reason for each scorer that did not apply."""
         return dict(self.record.skipped)
@@ -106,6 +111,6 @@ class Result:
                 else:
                     run.write_samples(new)
             with watching(self.config.cache_dir):
-                for writer in self.presenters.writers:
+                for writer in () if self.scores_only else self.presenters.writers:
                     self.presenters.write(writer, self.copy(), new, self.tables)
             write_manifest(new, self.manifest | {"failures": self.failures})

@@ -1,115 +1,67 @@
-"""Write a bundle: the splits and the weights of a run, for scoring on another machine."""
+"""The Python twin of `uqbench freeze`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from uqbench.base.errors import InputError
-from uqbench.base.progress import progress_bar
-from uqbench.base.user_code import code_files, with_absolute_files, with_files
-from uqbench.bundles.reading import split_files, weights_file
-from uqbench.cache.tensor_files import write_state
-from uqbench.data.dataset import Split
-from uqbench.kinds.registry import Registry
-from uqbench.records.folders import check_out, write_manifest, writing
-from uqbench.records.migrations import require_enough_for
-from uqbench.records.privacy import shared_title, without_checkpoints
-from uqbench.records.replay import (
-    adopting,
-    base_network,
-    portable_settings,
-    real_image,
-    recalled_plan,
-    recorded_signature,
-    reloaded,
-    require_same_outputs,
-    where_it_ran,
-)
-from uqbench.records.runs import Run
-from uqbench.records.schema import BundleManifest, BundleSettings, RunManifest
-from uqbench.scoring.inference import Inference
-
-_OF_RANKING = ("baseline", "headline", "bins", "rank_by", "ood_rank_by")
-_OF_JOBS = ("seeds", "batch_size", "names")
-_OF_DATA = ("dataset", "public", "classes", "class_map", "ood_groups")
-_OF_MODEL = ("public_model", "supplied", "preprocessing", "outputs", "model_code")
-_BATCH = 64
+from uqbench.base.progress import showing_progress
+from uqbench.bundles.writing import write_bundle
+from uqbench.planning.config import load_config
+from uqbench.planning.idle_settings import require_taken
+from uqbench.planning.locations import data_folders
+from uqbench.records.folders import check_writable
+from uqbench.records.replay import adopt_stored, adopting, is_code, where_it_ran
+from uqbench.records.runs import Run, one_run
 
 
-def write_bundle(
-    run: Run,
-    out: Path,
-    settings: Mapping[str, Any],
-    model: object,
-    plugins: Sequence[object],
+def freeze(
+    folder: str | Path,
+    out: str | Path,
     *,
-    overwrite: bool,
-) -> None:
-    """Load the run's data again, check it against the manifest, and store it with the weights."""
-    check_out(out, "bundle", ("splits", "weights"), overwrite=overwrite)
-    old, out, registry = run.manifest, out.absolute(), adopting(plugins)
-    if old.bundle:
-        raise InputError(f"{run.folder} is a run on a bundle already; pass that bundle on")
-    require_enough_for("bundle", run.folder, old)
-    model = with_absolute_files(model)
+    dataset: object = None,
+    model: object = None,
+    weights: str | Path | None = None,
+    plugins: Sequence[object] = (),
+    withhold_labels: bool = False,
+    overwrite: bool = False,
+    progress: bool = True,
+    **settings: Any,
+) -> Path:
+    """Write a bundle of a run's splits and weights, which `run` takes in place of a config.
+
+    `dataset` and `model` say which run is meant where `folder` has several. They and other config
+    keys, such as `ood`, also hand over again what has moved or was a Python object. With
+    `withhold_labels`, only `train` and `probe` keep their labels, IDs and order.
+    """
+    require_taken("freeze", settings)
+    run = one_run(Path(folder).expanduser(), dataset, model)
+    config, has_model = run.manifest.config, run.manifest.plugins.model
+    if (weights or is_code(model)) and not has_model:
+        raise InputError(f"{folder} is a run on saved predictions, so it takes no model or weights")
+    if weights and not run.manifest.supplied:
+        raise InputError(f"{folder} holds the weights that it trained; leave --weights out")
+    settings["dataset"] = _handed_over(run, dataset)
+    settings["model"] = weights and {"weights": Path(weights).expanduser().absolute()}
+    given = {key: value for key, value in settings.items() if value is not None}
+    out, code = Path(out).expanduser(), model if is_code(model) else None
+    registry = adopting(plugins)
     with where_it_ran(run):
-        plan = recalled_plan(run, settings, model, registry)
-        setup, seeds = reloaded(run, plan), old.config.seeds if plan.model else ()
-        with writing(out, "bundle", overwrite=overwrite) as new:
-            for role, split in setup.data.splits.items():
-                _write_split(split, *split_files(new, role))
-            for seed in seeds:
-                network = base_network(run, seed, plan)
-                inference = Inference(network, plan.task, {}, plan.device, "float32", None, seed)
-                require_same_outputs(run, seed, inference, real_image(run, seed, setup))
-                weights_file(new, seed).parent.mkdir(exist_ok=True)
-                seen = setup.trained_on(supplied=old.supplied)
-                network.stored().trained_on(seen).write(weights_file(new, seed))
-            manifest = BundleManifest(
-                kind="bundle",
-                model=shared_title(old, private=settings.get("include_private", False)),
-                settings=_settings(old, registry),
-                has_model=old.plugins.model is not None,
-                has_dataset=old.config.dataset is not None,
-                roles=list(setup.data.splits),
-                signatures={str(seed): recorded_signature(run, seed) for seed in seeds},
-                **old.only(*_OF_DATA, *_OF_MODEL),
-            )
-            write_manifest(new, manifest.as_dict())
+        stored = () if registry.adopted else config.plugins
+        adopt_stored(registry, stored, run.manifest.origin.code, run.folder)
+        dataset, ood = given.get("dataset", config.dataset), given.get("ood", config.ood)
+        inputs = data_folders(registry, dataset, load_config(None, {"ood": ood}).ood)
+    check_writable(out, inputs)
+    with showing_progress(enabled=progress):
+        write_bundle(run, out, given, code, plugins, withhold=withhold_labels, overwrite=overwrite)
+    return out
 
 
-def _settings(old: RunManifest, registry: Registry) -> BundleSettings:
-    """Keep the settings that travel, and no path to the data."""
-    config = old.config
-    local = {alias for alias, one in old.plugins.scorers.items() if not one.distribution_version}
-    # A scorer that needs a checkpoint of its own cannot run elsewhere either.
-    local |= {alias for alias, own in config.scorer.items() if own != without_checkpoints(own)}
-    return BundleSettings(
-        # Whoever runs the bundle must name any code.
-        model=with_files(without_checkpoints(config.model), lambda spec: Path(spec).name),
-        scorers=[alias for alias in old.ranked if alias not in local],
-        scorer={k: v for k, v in config.scorer.items() if k not in local and not code_files(v)},
-        **portable_settings(old, registry) | config.only(*_OF_RANKING, *_OF_JOBS),
-    )
-
-
-def _write_split(split: Split, table: Path, pixels: Path) -> None:
-    table.parent.mkdir(exist_ok=True)
-    state: dict[str, Any] = {"labels": split.labels, "ids": list(map(str, split.ids))}
-    state["groups"] = None if split.groups is None else np.asarray(split.groups).tolist()
-    state |= {f"saved:{name}": values for name, values in split.saved.items()}
-    if images := split.images:
-        # A file's digest is that of its bytes, which its pixels alone would not give back.
-        state["digests"] = [digest.hex() for digest in images.digests]
-        with pixels.open("wb") as file, progress_bar(f"Freezing {table.stem}", len(split)) as step:
-            for number, batch in enumerate(images.read(split.rows(), _BATCH)):
-                array = batch.contiguous().numpy()
-                if not number:
-                    header = np.lib.format.header_data_from_array_1_0(array)
-                    header["shape"] = (len(split), *array.shape[1:])
-                    np.lib.format.write_array_header_1_0(file, header)
-                file.write(array.data)
-                step(len(batch))
-    write_state(table, state)
+def _handed_over(run: Run, dataset: object) -> object:
+    """Return the data that `dataset` stands for, or None if it only says which run is meant."""
+    if not isinstance(dataset, str | Path):
+        return dataset
+    # A folder here may well have the name of a built-in dataset: that of its results does.
+    built_in = run.manifest.public and dataset == run.manifest.dataset
+    path = Path(dataset).expanduser().absolute()
+    return path if path.exists() and not built_in else None

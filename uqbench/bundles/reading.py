@@ -42,7 +42,9 @@ def weights_file(folder: Path, seed: int) -> Path:
     return folder / "weights" / f"seed-{seed}.safetensors"
 
 
-def plan_bundle(folder: Path, *overrides: Mapping[str, Any]) -> Plan:
+def plan_bundle(
+    folder: Path, *overrides: Mapping[str, Any], registry: Registry | None = None
+) -> Plan:
     """Resolve the bundle's settings under the user's. Code runs only if the user names it."""
     manifest = BundleManifest.read(folder, "bundle")
     tables = [{k: v for k, v in table.items() if v is not None} for table in overrides]
@@ -65,7 +67,7 @@ def plan_bundle(folder: Path, *overrides: Mapping[str, Any]) -> Plan:
         "dataset": manifest.dataset if manifest.has_dataset else None,
     }
     code = models[-1] if models else None
-    plan = replay(folder, stored.as_dict(), data, *tables, model=code, hashes={})
+    plan = replay(folder, stored.as_dict(), data, *tables, model=code, hashes={}, registry=registry)
     if manifest.has_model and not set(plan.config.seeds) <= set(settings.seeds):
         raise InputError(f"{folder} holds models only for the seeds {settings.seeds}")
     return plan
@@ -95,7 +97,8 @@ def load_bundle(folder: Path, plan: Plan) -> Setup:
         weights = {s: stored_model(checked(weights_file(folder, s)), manifest) for s in seeds}
         data = Data(splits, **manifest.only("classes", "class_map", "ood_groups"))
         # An earlier version kept rows in probe and calibration that are evaluated too.
-        data = drop_overlap(data, plan.task.rules)
+        data = data if manifest.withheld else drop_overlap(data, plan.task.rules)
+        own = {"bundle": file_hash(folder / MANIFEST), "scores_only": manifest.withheld}
         return Setup(
             data,
             manifest.parsed_preprocessing(),
@@ -103,7 +106,7 @@ def load_bundle(folder: Path, plan: Plan) -> Setup:
             manifest.model,
             manifest.public,
             weights=weights,
-            inherited=manifest.only(*_INHERITED) | {"bundle": file_hash(folder / MANIFEST)},
+            inherited=manifest.only(*_INHERITED) | own,
         )
 
 

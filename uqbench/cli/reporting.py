@@ -31,9 +31,19 @@ def benchmark(
         overrides = [parse_assignment(text) for text in flags.pop("assignments") or ()]
         out = flags["out"] = flags["out"] or NewFolder(name)
         result = command(source, *overrides, **flags)
-    show_result(result, Console())
+    if result.scores_only:
+        _show_scored(result)
+    else:
+        show_result(result, Console())
     typer.echo(f"Results are in {os.fspath(out)}")
     raise typer.Exit(1 if result.failures else 0)
+
+
+def _show_scored(result: "Result") -> None:
+    for line in (*(f"Skipped {k}: {why}" for k, why in result.skipped.items()), *result.failures):
+        typer.echo(line)
+    typer.echo(f"Scored: {', '.join(result.leaderboard['scorer']) or 'nothing'}")
+    typer.echo("The bundle withholds its labels, so there are no metrics. Submit the whole folder.")
 
 
 def show_jobs(source: str | None, flags: dict[str, Any]) -> None:

@@ -69,17 +69,22 @@ class Run:
                 pictures.to_parquet(own / _THUMBNAILS, index=False)
 
 
-def read_runs(folder: Path) -> list[Run]:
-    """Read the one run of a result folder, or the several of a merge or a matrix."""
+def read_runs(folder: Path, *, submitted: bool = False) -> list[Run]:
+    """Read the one run of a result folder, or the several of a merge or a matrix.
+
+    The losses of a `submitted` run are not used. It may have none, and no plugin is loaded for it.
+    """
     stored = read_manifest(folder, "results")
     with reading(folder):
         if RUNS in stored:
             numbers = range(1, len(MergeManifest.model_validate(stored).runs) + 1)
-            return [run for number in numbers for run in read_runs(folder / RUNS / str(number))]
+            inner = (folder / RUNS / str(number) for number in numbers)
+            return [run for one in inner for run in read_runs(one, submitted=submitted)]
         index = SampleIndex.model_validate(stored)
         jobs = [_read_job(folder, index, record) for record in index.jobs]
         manifest = upgrade(folder, stored, jobs)
-        _check_losses(folder, manifest, jobs)
+        if not submitted:
+            _check_losses(folder, manifest, jobs)
     return [Run(manifest, jobs, folder.absolute())]
 
 
@@ -185,6 +190,11 @@ def unedited(path: Path, folder: Path, manifest: Manifest) -> Path:
 
 def _check_losses(folder: Path, manifest: RunManifest, jobs: Sequence[Job]) -> None:
     """Refuse a loss that its task cannot give, or that the labels and predictions contradict."""
+    if manifest.scores_only:
+        raise InputError(
+            f"{folder} holds scores only, since its bundle withholds the labels. The maintainer "
+            "ranks it with: uqbench leaderboard RESULTS --bundle BUNDLE --submission DIR"
+        )
     kind, task = manifest.loss_kind, None
     # Only an installed task is looked up; no code that the folder names is run.
     with suppress(InputError):

@@ -15,6 +15,7 @@ from uqbench.base.errors import ExitError, InputError, JobError, explain
 from uqbench.base.progress import progress_bar
 from uqbench.board.result import Result
 from uqbench.board.summary import announced, summarise
+from uqbench.bundles.withholding import unmeasured
 from uqbench.planning.config import Config
 from uqbench.records.runs import Run
 from uqbench.running.seeds import JobResult, Work, run_elsewhere, run_seeds, watched
@@ -39,6 +40,8 @@ def run_pipeline(works: Sequence[Work]) -> Result:
     if not runs:
         error = next(one for own in outcomes for one in own if isinstance(one, Exception))
         raise ExitError(failures[0]) if isinstance(error, ExitError) else error
+    if runs[0].manifest.scores_only:
+        return unmeasured(runs[0], config, failures)
     computed = {one.name for run in runs for one in run.manifest.plugins.metrics}
     metrics = {m.name: m for work in works for m in work.plan.metrics if m.name in computed}
     merged = len(works) > 1

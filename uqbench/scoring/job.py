@@ -110,8 +110,12 @@ def run_job(plan: Plan, setup: Setup, source: OutputSource) -> Job:
     runner = ScorerRunner(plan.entries, source, plan.find_model)
     runner.fit()
     scored = [role for role in source.data.splits if role not in {"train", "probe"}]
-    tables = {role: score_split(runner, role, plan.metrics, plan.config.bins) for role in scored}
-    if plan.model:
+    withheld = setup.inherited.get("scores_only", False)
+    tables = {
+        role: score_split(runner, role, plan.metrics, plan.config.bins, withheld=withheld)
+        for role in scored
+    }
+    if plan.model and not withheld:
         require_normalisation(source, plan.model, tables["test"].table["loss"].to_numpy())
 
     scorers, states, problems = runner.scorers(), dict[str, State](), []
@@ -138,7 +142,8 @@ def run_job(plan: Plan, setup: Setup, source: OutputSource) -> Job:
     if network and not (plan.supplied or setup.weights):
         weights = network.stored(meaning).trained_on(setup.trained_on(supplied=False))
     config, images, thumbnails = plan.config, source.data.splits["test"].images, {}
-    if images and (setup.public or config.include_private) and source.seed == min(config.seeds):
+    shown = (setup.public or config.include_private) and not withheld
+    if images and shown and source.seed == min(config.seeds):
         thumbnails = make_thumbnails(source, tables["test"].table, scorers)
     return Job(source.seed, tables, states, record, problems, weights, thumbnails)
 

@@ -49,9 +49,10 @@ class ScoreTable:
 
 
 def score_split(
-    runner: ScorerRunner, role: str, metrics: Sequence[Metric], bins: int
+    runner: ScorerRunner, role: str, metrics: Sequence[Metric], bins: int, *, withheld: bool = False
 ) -> ScoreTable:
-    """Make the columns `id`, `group`, `loss`, `score:LABEL` and so on."""
+    """Make the columns `id`, `group`, `loss`, `score:LABEL` and so on. Labels may be `withheld`."""
+    labelled = is_labelled(role) and not withheld
     outputs = SplitOutputs(runner.source, role, runner.needs())
     split, start, kept = outputs.split, 0, runner.source.task.kept
     columns: dict[str, Any] = {"id": split.ids, "group": split.groups}
@@ -59,9 +60,7 @@ def score_split(
     tallies: dict[str, Any] = {}
     with progress_bar(f"Scoring {role}", len(split)) as advance:
         for fields in outputs.batches(runner.needs()):
-            found = (
-                _model_columns(fields, kept, metrics, bins, tallies) if is_labelled(role) else {}
-            )
+            found = _model_columns(fields, kept, metrics, bins, tallies) if labelled else {}
             found |= _scorer_columns(runner.score(fields, role, start))
             for column, values in found.items():
                 if isinstance(values, Exception):
