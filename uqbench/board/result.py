@@ -14,13 +14,17 @@ import pandas as pd
 from uqbench.base.crashes import watching
 from uqbench.board.cautions import near_chance
 from uqbench.board.cells import Cell
+from uqbench.board.differences import differences
+from uqbench.board.intervals import Key
 from uqbench.board.presenters import Presenters
+from uqbench.data.dataset import is_labelled
 from uqbench.kinds.metric import Metric
 from uqbench.planning.config import Config
 from uqbench.records.folders import write_manifest, writing
 from uqbench.records.runs import RUNS, Run
 from uqbench.records.schema import MergeManifest, Results
 from uqbench.scoring.job import Job
+from uqbench.stats.intervals import Estimate
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,6 +42,8 @@ class Result:
     inputs: Sequence[Path] = ()
     """The files and folders that were read, which saving must leave as they are."""
     presenters: Presenters = field(default_factory=Presenters)
+    estimates: Mapping[tuple[str, str, str], Mapping[Key, Estimate]] = field(default_factory=dict)
+    """The resampled values of each dataset, split and model."""
 
     def __repr__(self) -> str:
         return str(self._ranking().to_string(index=False))
@@ -94,6 +100,20 @@ class Result:
         keys = ["dataset", "model", "seed", "split"]
         joined = pd.concat(tables, names=keys).reset_index(keys).reset_index(drop=True)
         return joined if self.merged else joined.drop(columns=keys[:2])
+
+    def differences(
+        self, split: str, cell: Cell, baseline: str, metric: str | None = None
+    ) -> pd.DataFrame:
+        """Compare each scorer with one, by default in the metric that ranks the split.
+
+        The columns are `scorer`, `difference`, its 95% interval from `low` to `high`, and
+        `significant`. The interval allows for samples and seeds, but not for the number of scorers.
+        """
+        key, rows = (cell.dataset, split, cell.model), self.results
+        rows = rows[(rows["split"] == split) & (rows["dataset"] == cell.dataset)]
+        usual = self.config.rank_by if is_labelled(split) else self.config.ood_rank_by
+        own = rows[rows["model"] == cell.model]
+        return differences(own, self.estimates.get(key, {}), baseline, metric or usual)
 
     def copy(self) -> Self:
         """Return the result with tables and a manifest of its own, which may be changed."""
