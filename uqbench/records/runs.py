@@ -24,6 +24,7 @@ from uqbench.scoring.score_table import PROBABILITY, SCORE, ScoreTable
 
 RUNS = "runs"
 _WEIGHTS = "model/weights.safetensors"
+_PROBE = "model/probe.parquet"
 _THUMBNAILS = "model/thumbnails.parquet"
 
 
@@ -64,6 +65,8 @@ class Run:
                 state.write(named_file(own, alias, ".safetensors"))
             if job.weights:
                 job.weights.write(own / _WEIGHTS)
+            if job.probe is not None:
+                job.probe.to_parquet(own / _PROBE, index=False)
             if job.thumbnails:
                 pictures = pd.DataFrame(job.thumbnails.items(), columns=["row", "png"])
                 pictures.to_parquet(own / _THUMBNAILS, index=False)
@@ -156,7 +159,9 @@ def _read_job(folder: Path, manifest: SampleIndex, record: JobRecord) -> Job:
         thumbnails = dict(
             pd.read_parquet(unedited(own / _THUMBNAILS, folder, manifest)).itertuples(index=False)
         )
-    return Job(record.seed, samples, {}, record.as_dict(), [], thumbnails=thumbnails)
+    file = unedited(own / _PROBE, folder, manifest)
+    probe = pd.read_parquet(file) if file.is_file() else None
+    return Job(record.seed, samples, {}, record.as_dict(), [], thumbnails=thumbnails, probe=probe)
 
 
 def _read_split(path: Path, size: int) -> ScoreTable:

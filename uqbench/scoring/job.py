@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import pandas as pd
+
 from uqbench.base.crashes import running
 from uqbench.base.devices import hardware, images_per_batch
 from uqbench.base.errors import DataError, explain
@@ -45,6 +47,8 @@ class Job:
     weights: State | None = None
     """The base model's, likewise, unless it was supplied."""
     thumbnails: dict[int, bytes] = field(default_factory=dict)
+    probe: pd.DataFrame | None = None
+    """Held-out scores on the probe split, which only a gate reads."""
 
 
 @reusing_memory()

@@ -54,13 +54,16 @@ def score_split(
     """Make the columns `id`, `group`, `loss`, `score:LABEL` and so on. Labels may be `withheld`."""
     labelled = is_labelled(role) and not withheld
     outputs = SplitOutputs(runner.source, role, runner.needs())
-    split, start, kept = outputs.split, 0, runner.source.task.kept
+    split, start, task = outputs.split, 0, runner.source.task
     columns: dict[str, Any] = {"id": split.ids, "group": split.groups}
     problems: dict[str, Exception] = {}
     tallies: dict[str, Any] = {}
     with progress_bar(f"Scoring {role}", len(split)) as advance:
         for fields in outputs.batches(runner.needs()):
-            found = _model_columns(fields, kept, metrics, bins, tallies) if labelled else {}
+            found = _model_columns(fields, task.kept, metrics, bins, tallies) if labelled else {}
+            # A gate may hold each predicted class to a threshold of its own.
+            if not (found or withheld) and task.loss_kind == "binary" and "predictions" in fields:
+                found = _single_valued(fields, ["predictions"])
             found |= _scorer_columns(runner.score(fields, role, start))
             for column, values in found.items():
                 if isinstance(values, Exception):
@@ -119,6 +122,17 @@ def _scorer_columns(scores: Mapping[str, Scores | Exception]) -> dict[str, Any]:
     return columns
 
 
+def answer_columns(fields: Fields, kept: Sequence[str]) -> dict[str, Any]:
+    """Take a batch's losses, and the fields to store that have one value for each sample."""
+    loss = per_sample(fields["loss"], len(fields))
+    return {"loss": loss} | _single_valued(fields, ("labels", "predictions", *kept))
+
+
+def _single_valued(fields: Fields, names: Sequence[str]) -> dict[str, Any]:
+    single = (name for name in names if name in fields and fields[name].shape[1:] in {(), (1,)})
+    return {name: fields[name].cpu().flatten() for name in single}
+
+
 def _model_columns(
     fields: Fields,
     kept: Sequence[str],
@@ -127,10 +141,7 @@ def _model_columns(
     tallies: dict[str, Any],
 ) -> dict[str, Any]:
     """Reduce a batch for the metrics. What they sum over the batches goes into `tallies`."""
-    columns: dict[str, Any] = {"loss": per_sample(fields["loss"], len(fields))}
-    for name in ("labels", "predictions", *kept):
-        if name in fields and fields[name].shape[1:] in {(), (1,)}:
-            columns[name] = fields[name].cpu().flatten()
+    columns: dict[str, Any] = answer_columns(fields, kept)
     for metric in metrics:
         if wide := metric.needs - COLUMNS:
             column = METRIC + metric.name
