@@ -25,7 +25,7 @@ from uqbench.scoring.loading import Setup
 from uqbench.scoring.normalisation import require_normalisation
 from uqbench.scoring.outputs import OutputSource
 from uqbench.scoring.score_table import ScoreTable, score_split
-from uqbench.scoring.scorer_runner import ScorerRunner
+from uqbench.scoring.set_runner import SetRunner
 from uqbench.scoring.signature import agrees, is_opaque, record_signature, signed
 from uqbench.scoring.thumbnails import make_thumbnails
 from uqbench.scoring.trial import has_users_code, record_trial
@@ -111,9 +111,10 @@ def uncached_source(
 @reusing_memory()
 def run_job(plan: Plan, setup: Setup, source: OutputSource) -> Job:
     """Fit the scorers, and score every split that is not for fitting."""
-    runner = ScorerRunner(plan.entries, source, plan.find_model)
+    runner = SetRunner(plan.entries, plan.sets, source, plan.find_model)
     runner.fit()
     scored = [role for role in source.data.splits if role not in {"train", "probe"}]
+    scored.sort(key=lambda role: role != "calibration")  # Sets are calibrated on the way.
     withheld = setup.inherited.get("scores_only", False)
     tables = {
         role: score_split(runner, role, plan.metrics, plan.config.bins, withheld=withheld)
@@ -123,7 +124,7 @@ def run_job(plan: Plan, setup: Setup, source: OutputSource) -> Job:
         require_normalisation(source, plan.model, tables["test"].table["loss"].to_numpy())
 
     scorers, states, problems = runner.scorers(), dict[str, State](), []
-    for alias, scorer in scorers.items():
+    for alias, scorer in (scorers | runner.methods()).items():
         try:
             if alias not in tables["test"].unscored():
                 with running(f"the scorer {alias}", scorer):

@@ -17,6 +17,7 @@ from uqbench.kinds.scorer import Scorer
 from uqbench.planning.scorer_specs import Entry
 from uqbench.scoring.outputs import SplitOutputs
 from uqbench.scoring.scorer_runner import Account, ScorerRunner
+from uqbench.scoring.set_runner import SET_LOSS, SET_SIZE, SetRunner
 
 # A column is named by one of these prefixes, and then a scorer's or a metric's name.
 SCORE = "score:"
@@ -58,13 +59,16 @@ def score_split(
     columns: dict[str, Any] = {"id": split.ids, "group": split.groups}
     problems: dict[str, Exception] = {}
     tallies: dict[str, Any] = {}
+    sets = runner if isinstance(runner, SetRunner) else None
     with progress_bar(f"Scoring {role}", len(split)) as advance:
         for fields in outputs.batches(runner.needs()):
             found = _model_columns(fields, task.kept, metrics, bins, tallies) if labelled else {}
             # A gate may hold each predicted class to a threshold of its own.
             if not (found or withheld) and task.loss_kind == "binary" and "predictions" in fields:
                 found = _single_valued(fields, ["predictions"])
-            found |= _scorer_columns(runner.score(fields, role, start))
+            scores = runner.score(fields, role, start)
+            found |= _scorer_columns(scores)
+            found |= sets.columns(fields, scores, role, start) if sets else {}
             for column, values in found.items():
                 if isinstance(values, Exception):
                     problems.setdefault(column, values)
@@ -81,8 +85,10 @@ def score_split(
     for column in problems:
         columns.pop(column, None)
         columns.pop(column.replace(SCORE, PROBABILITY, 1), None)
+        columns.pop(column.replace(SET_LOSS, SET_SIZE, 1), None)
     scored = ScoreTable(pd.DataFrame(columns), problems, tallies=tallies)
     accounts = runner.take_accounts()
+    scored.notes |= {SET_LOSS + one: accounts[one].notes for one in sets.sets} if sets else {}
     for entry in runner.entries:
         column = SCORE + entry.alias
         scored.notes[column] = accounts[entry.alias].notes
