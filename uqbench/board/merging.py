@@ -18,7 +18,7 @@ from uqbench.records.privacy import without_folders
 from uqbench.records.runs import Run, read_runs
 from uqbench.scoring.score_table import METRIC
 
-_INHERITED = ("bins", "rank_by", "ood_rank_by", "baseline", "headline")
+_INHERITED = ("bins", "rank_by", "ood_rank_by", "sets_rank_by", "baseline", "headline")
 
 
 def merge_folders(
@@ -69,8 +69,9 @@ def merge_runs(
     if any(run.manifest.benchmark != benchmark for run in runs):
         raise InputError("semi-supervised runs cannot be merged with runs of scorers")
     has_ood = any(run.manifest.config.ood or run.manifest.ood_groups for run in runs)
+    has_sets = any(run.manifest.sets for run in runs)
     metrics = choose_metrics(
-        config, registry, kinds, ood=has_ood, benchmark=benchmark, across_models=True
+        config, registry, kinds, ood=has_ood, sets=has_sets, benchmark=benchmark, across_models=True
     )
     for run in runs:
         _drop_stale(run, metrics, config.bins)
@@ -102,8 +103,9 @@ def _narrowed(runs: Sequence[Run], asked: Config, registry: Registry, *, listed:
     narrowed = []
     for run, own in zip(runs, names, strict=True):
         kept = [k for k, found in own.items() if k in wanted and found.isdisjoint(asked.block)]
+        sets = [k for k in run.manifest.sets if _names(run, k).isdisjoint(asked.block)]
         if kept:
-            narrowed.append(replace(run, manifest=run.manifest.updated(ranked=kept)))
+            narrowed.append(replace(run, manifest=run.manifest.updated(ranked=kept, sets=sets)))
     if not narrowed:
         raise InputError("every scorer of these runs is blocked")
     return narrowed
