@@ -55,7 +55,6 @@ def test_a_gate_reads_its_test_images():
     ("settings", "message"),
     [
         ({"shape": (8, 8, 8)}, "3D volumes of 8 x 8 x 8"),
-        ({"columns": 14}, r"multi-label: row 0 marks \d+ of the 14"),
         ({"val_labels": None}, "val split of .*med.npz has no column named labels"),
         ({"val_images": None}, "val split of .*med.npz has no column 'images'"),
         ({"val_labels": np.zeros((5, 1))}, "val split .* has 12 images and labels of shape"),
@@ -67,6 +66,14 @@ def test_what_cannot_be_read_is_refused_with_its_cause(settings, message):
     write(**settings)
     with pytest.raises(InputError, match=message):
         load()
+
+
+def test_chestmnist_is_refused_as_single_label_and_runs_as_multi_label():
+    write(columns=14)
+    with pytest.raises(InputError, match=r"marks \d+ of the 14 classes.* add --task multi-label"):
+        run(dataset="med.npz")
+    result = run(dataset="med.npz", task="multi-label", scorers=["label-margin"])
+    assert len(result.manifest["classes"]) == 14
 
 
 def test_volumes_are_no_ood_set_either():

@@ -36,8 +36,8 @@ def test_a_torch_dataset_may_have_one_hot_labels():
     images, labels = torch.rand(6, 1, 4, 4), torch.tensor([2, 0, 1, 1, 0, 2])
     one_hot = torch.eye(3)[labels]
     assert load(TensorDataset(images, one_hot)).splits["all"].labels.equal(labels)
-    with pytest.raises(InputError, match="neither one class nor one-hot"):
-        load(TensorDataset(images, 1 - one_hot))
+    with pytest.raises(InputError, match="marks 2 of the 3 classes"):
+        run(dataset=TensorDataset(images, 1 - one_hot))
 
 
 def test_folders_npz_and_torch_datasets_give_the_same_scores(tmp_path):

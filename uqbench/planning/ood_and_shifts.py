@@ -59,6 +59,8 @@ def ood_roles(sets: Sequence[OodSet], titles: Iterable[str]) -> dict[str, OodSet
 def hold_out(data: Data, sets: Mapping[str, OodSet]) -> tuple[Data, dict[str, Split]]:
     """Take classes out of every split. Their test samples, or all in a pool, become OOD sets."""
     source = next((role for role in ("test", UNSPLIT, "probe", "train") if role in data.splits), "")
+    if data.splits[source].labels.ndim > 1:
+        raise InputError("classes can be held out only where each image has one; give an OOD set")
     held: dict[str, torch.Tensor] = {}
     for role, one in sets.items():
         for name in one.classes:

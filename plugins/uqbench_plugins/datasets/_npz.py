@@ -4,14 +4,10 @@ import re
 from collections.abc import Collection, Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import NamedTuple
 
 from uqbench import Data, InputError, Table, keys_of, read_table
 
-from .._shared.labels import is_one_hot
 from ._own import by_role
 from ._pixels import CHANNEL_COUNTS
 
@@ -74,16 +70,3 @@ def refuse_volumes(table: Table, shape: tuple[int, ...]) -> None:
             "reads only 2D images. Save one slice of each, or give your model's predictions to "
             "uqbench evaluate"
         )
-
-
-def single_labels(table: Table, labels: NDArray[Any]) -> NDArray[Any]:
-    """Turn one-hot rows into classes, and refuse rows that mark any number of them."""
-    if labels.ndim != 2 or labels.shape[1] == 1 or not np.isin(labels, (0, 1)).all():
-        return labels
-    for row in np.flatnonzero(~is_one_hot(labels))[:1]:
-        raise InputError(
-            f"{table.source} is multi-label: row {row} marks {labels[row].sum():.0f} of the "
-            f"{labels.shape[1]} classes, and uqbench needs one label per image. To judge one "
-            "class, save its column as the labels"
-        )
-    return np.asarray(labels.argmax(1))

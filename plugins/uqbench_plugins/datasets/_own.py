@@ -14,14 +14,14 @@ from pydantic import PositiveInt
 
 from uqbench import Data, Dataset, Images, InputError, Split, Table, read_table
 
-from .._shared.labels import MAX_CLASSES, bad_votes, shares
+from .._shared.labels import MAX_CLASSES, bad_votes, is_one_hot, shares
 
 _MOSTLY = 0.9
 _DIGITS = 24
 
 
 class Raw(NamedTuple):
-    """A split whose labels are still class names or numbers."""
+    """A split whose labels are still class names or numbers, or else N x classes."""
 
     ids: NDArray[Any]
     labels: NDArray[Any]
@@ -56,6 +56,10 @@ class OwnDataset(Dataset):
 
         `ordered` says that the data itself lists its `classes` in the order of a model's outputs.
         """
+        single = {role: _without_one_hot(part) for role, part in parts.items()}
+        if any(part.labels.ndim > 1 for part in single.values()):
+            return self._with_label_columns(parts, classes, notes)
+        parts = single
         named = any(part.labels.dtype.kind in "OU" for part in parts.values())
         if named and not classes:
             classes = sorted({str(n) for part in parts.values() for n in pd.unique(part.labels)})
@@ -77,6 +81,20 @@ class OwnDataset(Dataset):
         classes = classes or [str(number) for number in range(highest + 1)]
         data = Data(splits, classes, ordered or not named, location=self.location, notes=notes)
         return self.grouped(data)
+
+    def _with_label_columns(
+        self, parts: Mapping[str, Raw], classes: Sequence[str], notes: Sequence[str]
+    ) -> Data:
+        """Keep labels of N x classes as they are, for the task to read or refuse."""
+        shapes = {part.labels.shape[1:] for part in parts.values()}
+        if len(shapes | ({(len(classes),)} if classes else set())) > 1:
+            raise InputError("the labels of every split need one column for each class")
+        splits = {
+            role: Split(one.ids, torch.tensor(one.labels.astype(float)), one.images, one.groups)
+            for role, one in parts.items()
+        }
+        classes = classes or [str(number) for number in range(shapes.pop()[0])]
+        return self.grouped(Data(splits, classes, location=self.location, notes=notes))
 
     def grouped(self, data: Data) -> Data:
         """Attach the groups that the options give, if they give any."""
@@ -128,6 +146,11 @@ class PathDataset(OwnDataset):
     @property
     def location(self) -> str:
         return self.path.expanduser().absolute().as_posix()
+
+
+def _without_one_hot(part: Raw) -> Raw:
+    one_hot = part.labels.ndim == 2 and is_one_hot(part.labels).all()
+    return part._replace(labels=part.labels.argmax(1)) if one_hot else part
 
 
 def _blocks(by_split: Sequence[NDArray[Any]], size: int) -> NDArray[Any]:

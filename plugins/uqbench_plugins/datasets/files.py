@@ -34,7 +34,7 @@ from ._image_files import (
     visible,
     walk,
 )
-from ._npz import Source, read_splits, refuse_volumes, scored_source, single_labels, sources_in
+from ._npz import Source, read_splits, refuse_volumes, scored_source, sources_in
 from ._opening import load_image, scan_image
 from ._own import PathDataset, Raw, by_role
 from ._pixels import CHANNEL_COUNTS, as_channels_first, common_header, header_of
@@ -155,15 +155,17 @@ class Files(PathDataset):
         column = {key: next(iter(table.find([key])), None) for key in ("ids", "classes")}
         column["groups"] = table.group_column(self.group_column, "dataset.group_column")
         images, name = self._images(table), table.find((), "labels")[0]
-        labels = single_labels(table, table.columns[name])
-        if len(images) != len(table) or labels.size != len(table):
+        labels = table.columns[name]
+        several = labels.ndim == 2 and labels.shape[1] > 1 and labels.dtype.kind in "fiub"
+        if len(images) != len(table) or not (several or labels.size == len(table)):
             raise InputError(
                 f"{table.source} has {len(images)} images and labels of shape {labels.shape}; "
                 "it needs one label per image"
             )
         ids = table.text(column["ids"]) if column["ids"] else numbered(role, len(table))
         groups = table.text(column["groups"]) if column["groups"] else None
-        labels = labels.ravel() if labels.dtype.kind in "fiub" else table.text(name)
+        if not several:
+            labels = labels.ravel() if labels.dtype.kind in "fiub" else table.text(name)
         classes = table.columns[column["classes"]].astype(str).tolist() if column["classes"] else []
         soft = table.find(["softlabels"])
         return Raw(ids, labels, images, groups, table.numbers(soft) if soft else None), classes

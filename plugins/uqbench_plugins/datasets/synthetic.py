@@ -1,4 +1,4 @@
-"""Generated data for the offline presets of regression, segmentation and detection."""
+"""Generated data for the offline presets of the tasks besides classification."""
 
 import math
 from pathlib import Path
@@ -42,7 +42,8 @@ class Shapes(Dataset):
     name = "shapes"
     public = True
 
-    labels: Literal["masks", "boxes"] = "masks"
+    labels: Literal["masks", "boxes", "tags"] = "masks"
+    """The `tags` of an image are the colours that show in it."""
 
     def keys(self) -> set[str]:
         return {"images", self.labels}
@@ -65,8 +66,9 @@ class Shapes(Dataset):
         categories = kinds.where(kinds > 0, -1)[..., None]
         boxes = torch.cat([corners / _SIDE, sides / _SIDE, categories, 0 * categories], 2)
         images = ArrayImages((255 * pixels.clamp(0, 1)).round().byte())
-        pool = Split(numbered("shapes", count), masks if self.labels == "masks" else boxes, images)
-        return Data({"all": pool}, ["background", "red", "green", "blue"])
+        labels = {"masks": masks, "boxes": boxes, "tags": colours.amax((2, 3))}[self.labels]
+        classes = ["background"] * (self.labels != "tags") + ["red", "green", "blue"]
+        return Data({"all": Split(numbered("shapes", count), labels, images)}, classes)
 
 
 @hookimpl

@@ -73,7 +73,8 @@ class Torch(OwnDataset):
             raise InputError(
                 "the dataset's tensors differ in size; resize them, or yield Pillow images"
             )
-        named = name_labels(given, {role: [one[2] for one in scan] for role, scan in scans.items()})
+        labels = _alike({role: [one[2] for one in scan] for role, scan in scans.items()})
+        named = name_labels(given, labels)
         parts = {}
         for role, items in sets.items():
             digests = [digest for digest, _, _ in scans[role]]
@@ -93,7 +94,7 @@ class Torch(OwnDataset):
                 try:
                     image, label = _unpack(items[index])
                     digest, header = self._describe(image)
-                    label = label if isinstance(label, str) else _class_of(np.asarray(label))
+                    label = label if isinstance(label, str) else _plain(np.asarray(label))
                 except Exception as error:
                     raise DataError(
                         f"item {index} of the {role} dataset is unusable: {error}"
@@ -139,10 +140,24 @@ class _Unlabelled:
         return item[0] if isinstance(item, tuple | list) else item, 0
 
 
-def _class_of(label: np.ndarray[Any, Any]) -> Any:
-    if label.size > 1 and not (label.squeeze().ndim == 1 and is_one_hot(label[None])[0]):
-        raise ValueError(f"its label of shape {label.shape} is neither one class nor one-hot")
-    return label.item() if label.size == 1 else int(label.argmax())
+def _plain(label: np.ndarray[Any, Any]) -> Any:
+    """Return one class, or a list with a value for each class."""
+    if label.size > 1 and label.squeeze().ndim > 1:
+        raise ValueError(f"its label of shape {label.shape} is neither one class nor one for each")
+    return label.item() if label.size == 1 else label.ravel().tolist()
+
+
+def _alike(labels: Mapping[str, list[Any]]) -> Mapping[str, list[Any]]:
+    """Turn one-hot labels into classes, unless others mark several classes."""
+    rows = [label for own in labels.values() for label in own if isinstance(label, list)]
+    if all(is_one_hot(np.array([row]))[0] for row in rows):
+        return {
+            role: [label.index(1) if isinstance(label, list) else label for label in own]
+            for role, own in labels.items()
+        }
+    if len({np.size(label) for own in labels.values() for label in own}) > 1:
+        raise InputError("the dataset's labels differ in length; give a 0 or 1 for each class")
+    return labels
 
 
 def _unpack(item: Any) -> tuple[Any, Any]:
