@@ -71,5 +71,6 @@ from .nets.trainer import Objective as Objective
 from .nets.trainer import Supervised as Supervised
 from .nets.trainer import Trainer as Trainer
 from .running.leaderboards import leaderboard as leaderboard
+from .records.folders import write_csv as write_csv
 from .stats.resampling import Counts as Counts
 from .stats.risk_coverage import Floats as Floats
