@@ -2,7 +2,7 @@
 
 import math
 
-from uqbench import Batch, FitData, Scorer, Scores, hookimpl, log_odds, precise
+from uqbench import Batch, ClassScores, FitData, Scorer, Scores, hookimpl, log_odds, precise
 
 from ._fitted import Fitted
 
@@ -47,9 +47,9 @@ class Temperature(Fitted):
         data.notes.append(f"T={self._temperature:.4g}{remark}")
 
     def score(self, batch: Batch) -> Scores:
-        log_probs = precise(batch.log_probs.nan_to_num(neginf=self._floor))
-        odds = log_odds(log_probs / self._temperature, batch.predictions)
-        return Scores(odds, odds.sigmoid())
+        scaled = precise(batch.log_probs.nan_to_num(neginf=self._floor)) / self._temperature
+        odds = log_odds(scaled, batch.predictions)
+        return ClassScores(odds, odds.sigmoid(), scaled.float().log_softmax(1))
 
 
 @hookimpl
