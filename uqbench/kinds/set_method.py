@@ -43,6 +43,12 @@ class Calibration:
         labels, groups = (None if one is None else one[rows] for one in (self.labels, self.groups))
         return replace(self, scores=self.scores[rows], labels=labels, groups=groups)
 
+    def by_class(self) -> list["Calibration"]:
+        """Part the samples by their true class."""
+        assert self.labels is not None
+        ends = np.bincount(self.labels, minlength=len(self.classes)).cumsum()
+        return [self.take(rows) for rows in np.split(self.labels.argsort(), ends[:-1])]
+
     def note_too_few(self, what: str, coverage: float) -> None:
         """Say what follows from an infinite threshold. This marks the method's row."""
         units = "samples" if self.groups is None else "groups"

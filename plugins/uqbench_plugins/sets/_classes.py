@@ -56,11 +56,9 @@ class ClassSets(SetMethod):
         if not self.by_class:
             super().calibrate(data)
             return
-        assert data.labels is not None
-        numbers = range(max(len(data.classes), data.labels.max() + 1))
-        found = [data.take(data.labels == number).threshold(self.coverage) for number in numbers]
+        found = [own.threshold(self.coverage) for own in data.by_class()]
         self.thresholds = np.array([*found, np.inf])  # The last is for any further class.
-        names = [*data.classes, *numbers[len(data.classes) :]]
+        names = [*data.classes, *range(len(data.classes), len(found))]
         if rare := [str(name) for name, one in zip(names, found, strict=True) if one == np.inf]:
             listed = ", ".join(rare[:_LISTED]) + ", ..." * (len(rare) > _LISTED)
             count = f"{len(rare):,} class{'es' * (len(rare) > 1)}"

@@ -50,7 +50,6 @@ class RankedSets(ClassSets):
         if (tied := (falling[:, :-1] == falling[:, 1:])[:, :width]).any():
             scores[:, : tied.shape[1]][tied] = np.inf
             part = scores[:, width::-1]
-            part[:, 0] = np.inf if width < values.shape[1] else part[:, 0]
             np.minimum.accumulate(part, 1, out=part)
         order = np.argsort(values, 1)[:, ::-1][:, :width]
         sets = np.zeros(values.shape, bool)
