@@ -3,7 +3,7 @@
 import pandas as pd
 import pytest
 
-from uqbench.cli.terminal import over_the_limit
+from uqbench.report.gate_sections import over_the_limit
 
 
 # Of 100 samples at a risk of 5%, 11 or more are wrong with probability 0.0115, and 12 with 0.0043.

@@ -71,7 +71,7 @@ def test_the_example_plugin_adds_a_figure_and_a_file():
     result = run(scorers=["sr", "energy"], out="out", **settings)
     assert not result.failures
     assert page().index("Summary") < page().index("Agreement between") < page().index(">Scorers<")
-    assert Path("out/figures/agreement.svg").is_file()
+    assert "image/svg+xml;base64" in page()
     tested = result.samples.query("split == 'test'").set_index("id")["loss"]
     hardest = pd.read_csv("out/hardest.csv", index_col="id")["loss"]
     assert list(hardest) == list(tested[hardest.index]) == sorted(tested, reverse=True)[:20]
@@ -89,7 +89,7 @@ def test_the_example_plugin_of_the_last_release_still_runs():
 
 def test_a_sections_text_stays_text_and_its_figures_stay_in_their_folder():
     plugin()
-    assert evaluate().exit_code == 0
+    assert evaluate("--set=writer.html-report.figures=true").exit_code == 0
     assert "<i>" not in page()
     for text in ("title", "text", "column", "cell", "caption"):
         assert f"&lt;i&gt;{text}" in page()
@@ -145,7 +145,7 @@ def test_one_that_fails_costs_only_itself(fault, cause):
     assert cause in failure
     assert failure in done.output
     assert Path("out/mine.txt").exists() == section
-    assert ("&lt;i&gt;title" in page()) == Path("out/figures").exists() == (not section)
+    assert ("&lt;i&gt;title" in page()) == (not section)
     assert "<h2>Scorers</h2>" in page()
     assert pd.read_csv("out/results.csv")["value"].notna().any()
 
@@ -187,7 +187,7 @@ def test_a_result_and_a_gate_are_tables_in_a_notebook():
         assert "&lt;b&gt;x" in shown
         assert "<b>x" not in shown
     gate.save("gate")
-    assert "The promise" in page("gate")
+    assert "The gate accepts" in page("gate")
 
 
 @pytest.mark.parametrize("file", ["splits.csv", "absent/mine.txt"])
@@ -203,7 +203,7 @@ def test_a_faulty_writer_neither_costs_nor_changes_a_gate(file, caplog):
     gate.save("gate")
     assert "the writer faulty failed" in caplog.text
     assert list(pd.read_csv("gate/splits.csv")["split"]) == list(gate.by_split["split"])
-    assert "The promise" in page("gate")
+    assert "The gate accepts" in page("gate")
 
 
 def test_a_merge_runs_a_plugin_file_once():

@@ -19,12 +19,12 @@ def test_the_default_run_is_offline_and_complete(tmp_path):
     assert all(f" {name} " in done.output for name in EIGHT)
     out = tmp_path / "results/digits"
     names = {"results.csv", "leaderboard.csv", "adr.csv", "samples", "manifest.json"}
-    names |= {"leaderboard.md", "leaderboard.tex", "report.html", "figures"}
+    names |= {"leaderboard.md", "leaderboard.tex", "report.html"}
     assert {path.name for path in out.iterdir()} == names
     report = (out / "report.html").read_text(encoding="utf-8")
-    assert "The best scorer is" in report
-    assert all(f"<td>{name}</td>" in report for name in EIGHT)
-    assert report.count("image/svg+xml") == len(list(out.glob("figures/*.svg"))) > 0
+    assert "go to a human" in report
+    assert all(f">{name}</th>" in report for name in EIGHT)
+    assert 'data-name="risk-coverage"' in report
 
     results = pd.read_csv(out / "results.csv")
     assert ",".join(results) == "dataset,split,model,scorer,seed,metric,value,note"

@@ -256,7 +256,7 @@ def test_the_command_reports_the_rounds():
         "ssl", "--method", "curriculum", "--method", "supervised", "--steps", 20, "--out", "out"
     )
     assert done.exit_code == 0
-    assert "pseudo-labels that are right" in Path("out/figures/rounds.svg").read_text()
+    assert "pseudo-labels that are right" in Path("out/report.html").read_text()
     assert "The best method is" in Path("out/report.html").read_text()
 
 

@@ -171,4 +171,4 @@ def test_on_sine_an_ensemble_doubts_what_it_has_not_seen():
     rows = pd.read_parquet("out/runs/2/samples/seed-0/test.parquet").groupby("seen")
     outside, inside = -rows["score:epistemic-variance"].mean()
     assert outside > 5 * inside
-    assert "plain network" in Path("out/figures/fit.svg").read_text()
+    assert "The fit of plain network" in Path("out/report.html").read_text()

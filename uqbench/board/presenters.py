@@ -3,7 +3,7 @@
 import errno
 import logging
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
@@ -13,7 +13,7 @@ from uqbench.base.errors import InputError, Skip, explain
 from uqbench.base.plugin import Plugin
 from uqbench.base.user_code import source_hash
 from uqbench.kinds.registry import Registry
-from uqbench.kinds.writer import ReportSection, Writer
+from uqbench.kinds.writer import Content, ReportSection, Writer
 from uqbench.planning.config import Config
 from uqbench.records.ownership import MANIFEST
 from uqbench.records.runs import RUNS
@@ -27,6 +27,7 @@ class Presenters:
     """The writers and report sections of one result."""
 
     def __init__(self) -> None:
+        self.registry: Registry | None = None
         self.writers: list[Writer] = []
         self.sections: list[ReportSection] = []
         self.files: dict[str, str] = {}
@@ -44,12 +45,30 @@ class Presenters:
         if not (self.writers or config.block):
             broken = "".join(f" Note: {problem}." for problem in registry.problems)
             raise InputError(f"no writer of results is installed; install uqbench again.{broken}")
-        installed = [section.name for section in registry.installed(ReportSection)]
-        for name in dict.fromkeys([*installed, *config.section]) if config.report else ():
+        return self.add_sections(registry, config.section, of_gates=False)
+
+    def add_sections(
+        self, registry: Registry, options: Mapping[str, Any], *, of_gates: bool
+    ) -> Self:
+        """Set up the sections of results, or those of gates."""
+        self.registry = registry
+        for name in dict.fromkeys([*(s.name for s in registry.installed(ReportSection)), *options]):
             with self.blaming(f"the report section {name}"):
-                self.sections.append(registry.create(ReportSection, name, config.section.get(name)))
+                section = registry.create(ReportSection, name, options.get(name))
+                self.sections += [section] * (section.of_gates == of_gates)
         self.sections.sort(key=lambda section: section.order)
         return self
+
+    def present[T](
+        self, subject: Callable[[], Any], form: Callable[[Content], T], *, terminal: bool = False
+    ) -> list[T]:
+        """Give each section a `subject`, and put its contents in some form: all, or none."""
+        formed: list[T] = []
+        for section in self.sections:
+            if section.in_terminal or not terminal:
+                with self.blaming(f"the report section {section.name}", section):
+                    formed += [form(content) for content in section.contents(subject())]
+        return formed
 
     def _add(self, writer: Writer, tables: Sequence[str]) -> None:
         names = writer.file_names(tables)

@@ -47,13 +47,19 @@ def summarise(
     for caution in cautions:
         # The mark lets the command line leave it to the top of the result.
         log.warning("%s", caution, extra={"in_result": True})
-    measured, fields, failures = [], [], []
+    measured, fields, failures, estimates = [], [], [], {}
     for cell in cells:
         for split, results, bands in _measure(cell, config, metrics):
             rank_by = named[config.rank_by if is_labelled(split) else config.ood_rank_by]
             fields.append((cell, split, contestants(cell, results, bands, metrics, rank_by)))
             measured.append(results)
             failures += bands.failures
+            # A family has many members, and shifts make many splits.
+            estimates[cell.dataset, split, cell.model] = {
+                key: estimate
+                for key, estimate in bands.estimates.items()
+                if split == "test" or key[1] == rank_by.name or not named[key[1]].family
+            }
     results = pd.concat(measured, ignore_index=True)
     board = as_table([row for *_, field in fields for row in ranked(field)], metrics)
     tables = percent_tables(board, metrics)
@@ -77,7 +83,7 @@ def summarise(
     else:
         record = runs[0].manifest.updated(skipped=skipped, failures=failures)
         runs = [replace(runs[0], manifest=record)]
-    return Result(results, board, tables, record, runs, cells, config, named)
+    return Result(results, board, tables, record, runs, cells, config, named, estimates=estimates)
 
 
 def announced(notes: Iterable[str]) -> list[str]:

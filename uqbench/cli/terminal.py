@@ -2,7 +2,7 @@
 
 import inspect
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -17,16 +17,23 @@ from uqbench.base.settings import Choice, Settings
 from uqbench.board.cautions import near_chance, scarcity_in
 from uqbench.board.cells import Cell
 from uqbench.board.fallbacks import MARK, fallbacks_in, legend
+from uqbench.board.presenters import Presenters
 from uqbench.board.result import Result
 from uqbench.data.dataset import SHIFT, is_labelled
 from uqbench.gate.deployed import Gate
-from uqbench.gate.promise import promise_in_words
 from uqbench.kinds.registry import KINDS, Registry
 from uqbench.planning.config import presets
 from uqbench.planning.predictions import title_of
+from uqbench.report.gate_sections import presenters_of
+from uqbench.report.tables import grids
+from uqbench.report.view import View, views_of
+from uqbench.report.words import findings, named_terms
 
-_MOST_CLASSES = 20
-_BEYOND_CHANCE = 0.01
+_MOST_ROWS = 20
+_MARKS = {
+    "outside_data": ("+", "uses outside pretraining"),
+    "verified": ("(v)", "verified: the maintainer ran it again, and got the same scores"),
+}
 
 
 def show_result(result: Result, console: Console) -> None:
@@ -34,17 +41,19 @@ def show_result(result: Result, console: Console) -> None:
     for caution in near_chance(result.cells, private=True):
         console.print(Text(caution, "bold yellow"), soft_wrap=True)
     board = result.leaderboard
-    cells: dict[object, Cell] = {(cell.dataset, cell.model): cell for cell in result.cells}
+    views: dict[object, View] = {(v.cell.dataset, v.cell.model): v for v in views_of(result)}
     for key, rows in board.groupby(["dataset", "model"], sort=False):
         shifted = rows["split"].str.startswith(SHIFT)
         for split, own in rows[~shifted].groupby("split", sort=False):
-            console.print(Text(f"\n{_heading(cells[key], str(split))}", "bold"))
+            console.print(Text(f"\n{_heading(views[key].cell, str(split))}", "bold"))
             _show_split(result, own, console)
         if shifted.any():
             _show_shifts(result, rows[shifted], console)
+        _show_summary(views[key], console)
     if len(result.cells) > 1:
         console.print(Text("\nMean rank across datasets and models", "bold"))
         _show_frame(result.tables["overall"], console)
+    _show_sections(result.presenters, result.copy, console)
     by_reason = defaultdict(list)
     for alias, reason in result.skipped.items():
         by_reason[reason].append(alias)
@@ -52,6 +61,15 @@ def show_result(result: Result, console: Console) -> None:
         console.print(Text(f"Skipped {', '.join(aliases)}: {reason}", "yellow"), soft_wrap=True)
     for failure in result.failures:
         console.print(Text(failure, "red"), soft_wrap=True)
+
+
+def _show_summary(view: View, console: Console) -> None:
+    """Print the words that the report starts with."""
+    console.print()
+    for number, paragraph in enumerate(findings(view)):
+        console.print(Text(paragraph, "" if number else "bold"))
+    for name, meaning in named_terms(view).items():
+        console.print(Text(f" {name}: {meaning}", "dim"))
 
 
 def _heading(cell: Cell, split: str) -> str:
@@ -86,7 +104,7 @@ def _show_split(result: Result, board: pd.DataFrame, console: Console) -> None:
         [
             _number(row["rank"], 0) + "*" * (row["tied_with_best"] is True),
             row["scorer"]
-            + " +" * row["outside_data"]
+            + "".join(f" {mark}" for key, (mark, _) in _MARKS.items() if row.get(key) is True)
             + f" {MARK}" * bool(fallbacks_in(row["note"])),
             row["access"],
         ]
@@ -99,8 +117,9 @@ def _show_split(result: Result, board: pd.DataFrame, console: Console) -> None:
     ]
     header = ["rank", "scorer", "access", rank_by, *["95% interval"][: len(ends)], *others]
     console.print(_fitted(header, rows, console.width))
-    if board["outside_data"].any():
-        console.print(Text(" + uses outside pretraining"))
+    for key, (mark, meaning) in _MARKS.items():
+        if key in board and board[key].any():
+            console.print(Text(f" {mark} {meaning}"))
     if board["tied_with_best"].notna().any():
         caution = scarcity_in(board["caution"].iloc[0])
         star = " * not significantly worse than the best"
@@ -119,38 +138,24 @@ def _show_shifts(result: Result, board: pd.DataFrame, console: Console) -> None:
 
 def show_gate(gate: Gate, console: Console) -> None:
     """Print a gate's promise, and what it does on each split and in the worst classes."""
-    console.print(Text(promise_in_words(gate.record)))
-    _show_frame(gate.by_split, console)
-    if len(gate.by_class):
-        tested = gate.by_class[gate.by_class["split"] == "test"]
-        _show_frame(tested.sort_values("risk", ascending=False)[:_MOST_CLASSES], console)
-        if above := list(tested.loc[tested["risk"] > gate.record.risk, "class"]):
-            text = f"On test, {len(above)} of {len(tested)} classes are above the overall limit. "
-            text += (
-                "To bound them too, use --class-risk, which needs many more calibration samples."
-            )
-            console.print(Text(text, "yellow"))
-    for _, test in gate.by_split[gate.by_split["split"] == "test"].iterrows():
-        if warning := over_the_limit(test, gate.record.risk):
-            console.print(Text(warning, "bold yellow"))
+    _show_sections(presenters_of(gate), lambda: gate, console)
 
 
-def over_the_limit(test: "pd.Series[Any]", limit: float) -> str:
-    """Say so if the gate misses its limit on the test split, and whether chance explains that."""
-    from scipy.special import bdtrc
-
-    grouped = "risk_per_group" in test
-    risk = test["risk_per_group" if grouped else "risk"]
-    if pd.isna(risk) or risk <= limit:
-        return ""
-    fact = f"On test the risk is {100 * risk:.3g}%, above the limit of {100 * limit:g}%."
-    tail = bdtrc(int(test["accepted_errors"]) - 1, int(test["accepted"]), limit)
-    if grouped or tail > _BEYOND_CHANCE:  # The samples of a group are not independent.
-        return f"{fact} That may be chance, or test may differ from the calibration split."
-    return (
-        f"{fact} That is too much for chance, so test probably differs from the calibration "
-        "split. Do not rely on this gate for inputs like test: calibrate it on such inputs."
-    )
+def _show_sections(presenters: Presenters, subject: Callable[[], Any], console: Console) -> None:
+    """Print the report's sections that ask for it, without figures and folded tables."""
+    for content, tables in presenters.present(subject, lambda c: (c, grids(c)), terminal=True):
+        console.print(Text(f"\n{content.title}", "bold"))
+        for paragraph in content.paragraphs:
+            console.print(Text(paragraph))
+        for table in (table for table in tables if not table.folded):
+            console.print(Text(table.title), end="\n" * bool(table.title))
+            header = [column.name for column in table.header]
+            rows = [[entry.text for entry in row.entries] for row in table.rows]
+            console.print(_fitted(header, rows[:_MOST_ROWS], console.width))
+            if len(rows) > _MOST_ROWS:
+                console.print(Text(f" The first {_MOST_ROWS} of {len(rows)} rows."))
+        for caution in content.cautions:
+            console.print(Text(caution, "bold yellow"))
 
 
 def _show_frame(table: pd.DataFrame, console: Console) -> None:

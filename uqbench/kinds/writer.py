@@ -4,7 +4,7 @@ A `result` is a `uqbench.Result`. That class is built on these, so they cannot n
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -35,11 +35,16 @@ class Content(Settings):
     """One heading of the report, and what is shown under it, in this order."""
 
     title: str
+    part: str = ""
+    """A heading above the title, under which neighbours with the same part are folded."""
+    cautions: Sequence[str] = ()
     paragraphs: Sequence[str] = ()
+    terms: Mapping[str, str] = {}
+    """The meanings of names in the text, or of the tables' columns."""
     tables: Sequence[Any] = ()
     """Each is a title and a DataFrame."""
     figures: Sequence[tuple[str, Any, str]] = ()
-    """Each is a name for its files, a matplotlib figure and a caption."""
+    """Each is a name for its files, a Vega-Lite dict or a matplotlib figure, and a caption."""
     galleries: Sequence[tuple[str, Sequence[tuple[bytes, Sequence[str]]]]] = ()
     """Each is a title and some PNG images, with the lines of text below each."""
     notes: Sequence[str] = ()
@@ -49,6 +54,10 @@ class ReportSection(Plugin, ABC):
     """Adds text, tables and figures to the report. Sections appear by rising `order`."""
 
     order: int = 50
+    of_gates: ClassVar[bool] = False
+    """Whether it is for the report of a `Gate`, and gets that in place of a result."""
+    in_terminal: ClassVar[bool] = False
+    """Whether the command also prints its text and tables."""
 
     @abstractmethod
     def contents(self, result: Any) -> Iterable[Content]:

@@ -1,191 +1,234 @@
 """The figures of the test split, and of a semi-supervised method's rounds."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
 from uqbench.gate.promise import class_name, has_classes
-from uqbench.report.drawing import COLOURS, GREY, legend, line_style, named_lines, panels, short
-from uqbench.report.view import DECLARED, View, verdicts
-from uqbench.scoring.score_table import PROBABILITY, SCORE
-from uqbench.stats.risk_coverage import Curve
+from uqbench.report.charts import (
+    GREY,
+    Chart,
+    Line,
+    Spec,
+    axis,
+    colour,
+    intervals,
+    lines,
+    numbers,
+    rows_of,
+    rule,
+    short,
+)
+from uqbench.report.cost_figures import cost
+from uqbench.report.glossary import direction
+from uqbench.report.stress_figures import ood, shifts, trial_gate
+from uqbench.report.view import DEFERRED, View
+from uqbench.scoring.score_table import PROBABILITY
+from uqbench.stats.deferral import PERCENTS, Deferral
+from uqbench.stats.risk_coverage import Floats
 
-_POINTS = 200
 _MOST_CLASSES = 20
-_MOST_DIAGRAMS = 6
+_MOST_DOTS = 1000
+_FAR = 4
 
 
-class Plot(NamedTuple):
-    """A figure, the stem of its files, and what it shows."""
+def charts_of(view: View) -> Iterator[Chart]:
+    """Yield every figure that applies."""
+    usual = (curves, reliability, classes, fit, ood, shifts, trial_gate, cost)
+    for draw in (ranking, differences, *(usual if view.defers else (rounds,))):
+        yield from draw(view) if view.scorers else ()
 
-    name: str
-    figure: Figure
-    caption: str
 
-
-def ranking(view: View) -> Iterator[Plot]:
+def ranking(view: View) -> Iterator[Chart]:
     """Each scorer's value with its interval."""
-    rows, name = view.ranked("test"), view.metric.name
-    figure, (axes,) = panels(1, left=2, height=0.4 + 0.2 * len(rows))
-    colours = np.where(rows["tied_with_best"].fillna(value=False), COLOURS[0], "#777777")
-    places = np.arange(len(rows))
-    if f"{name}_low" in rows:
-        axes.hlines(places, rows[f"{name}_low"], rows[f"{name}_high"], list(colours))
-    axes.scatter(rows[name], places, 18, colours)
-    axes.set_yticks(places, [short(alias) for alias in rows["scorer"]])
-    better = "higher" if view.metric.higher_is_better else "lower"
-    axes.set(xlabel=f"{short(name)} ({better} is better)", ylim=(len(rows) - 0.4, -0.6))
-    caption = "Values and 95% intervals. Blue: not significantly worse than the best."
-    yield Plot("ranking", figure, caption)
-
-
-def curves(view: View) -> Iterator[Plot]:
-    """Risk against coverage, and the same as accuracy against declaration rate."""
-    tables = view.tables()
-    size = len(tables[0])
-    counts = np.unique(np.linspace(max(1, size // 50), size, _POINTS).astype(int))
-    risks = [
-        np.mean(
-            [Curve(t[SCORE + s].to_numpy(), t["loss"].to_numpy()).risk[counts - 1] for t in tables],
-            axis=0,
-        )
-        for s in view.scorers
+    name = view.metric.name
+    rows = [
+        _interval(view, row["scorer"], *(row.get(name + e, np.nan) for e in ("", "_low", "_high")))
+        | {"solid": row["tied_with_best"] is not False}
+        for row in view.ranked("test").to_dict("records")
     ]
-    figure, axes = panels(1 + view.binary, right=2.1, height=2.8)
-    rates = 100 * counts / size
-    lines = [axes[-1].plot(rates, r, **line_style(n))[0] for n, r in enumerate(risks)]
-    axes[-1].set(
-        xlabel="coverage, %", ylabel="risk: mean loss of the accepted", title="Risk-coverage"
+    spec = intervals("Ranking", rows, f"{view.name(name)} ({direction(view.metric)})")
+    caption = (
+        "Values with 95% intervals. Hollow: significantly worse than the best. All scorers meet "
+        "the same inputs, so a win can be significant although intervals overlap."
     )
-    if view.binary:
-        for place, risk in enumerate(risks):
-            axes[0].plot(rates, 100 * (1 - risk), **line_style(place))
-        axes[0].set(xlabel="declaration rate, %", ylabel="accuracy, %", title="ADR")
-    named_lines(axes[-1], lines, view.scorers)
-    yield Plot("curves", figure, "Performance when only the most trusted predictions are accepted.")
+    yield Chart(f"ranking-by-{name}", spec, caption)
 
 
-def reliability(view: View) -> Iterator[Plot]:
-    """Accuracy against confidence, over the number of samples in each bin."""
-    labels, bins = view.with_probability()[:_MOST_DIAGRAMS], min(view.result.config.bins, 50)
-    if not (labels and view.binary):
+def differences(view: View) -> Iterator[Chart]:
+    """Each scorer's difference from the baseline, or else from the best, with its interval."""
+    base, name = view.baseline or view.scorers[0], view.metric.name
+    table = view.result.differences("test", view.cell, base).set_index("scorer")
+    table = table.loc[[alias for alias in view.scorers if alias in table.index]]
+    if table.empty:
         return
-    figure, axes = panels(len(labels))
-    right, edges = 1 - view.pooled("loss"), np.linspace(0, 1, bins + 1)
-    for one, alias in zip(axes, labels, strict=True):
-        probability = view.pooled(PROBABILITY + alias)
+    # One that is much worse than the rest would leave no room to compare those.
+    reach = table[["low", "high", "difference"]].astype(float).abs().max(axis=1)
+    worse = (table["difference"] > 0) != view.metric.higher_is_better
+    far = worse & (reach > _FAR * reach.quantile(0.75, "lower")) & (len(table) > 2)
+    far &= view.shown is None and reach.median() > 0
+    rows = [
+        _interval(view, str(alias), row["difference"], row["low"], row["high"])
+        | {"solid": bool(row["significant"])}
+        for alias, row in table[~far].to_dict("index").items()
+    ]
+    title = f"{view.name(name)} less {short(view.name(base))}'s ({direction(view.metric)})"
+    spec = intervals(f"Difference from {view.name(base)}", rows, title, [rule(x=0)])
+    caption = (
+        "Paired differences with 95% intervals. Filled: the interval leaves out 0. Each is "
+        "one comparison, with no allowance for the number of scorers."
+    )
+    if off := [f"{view.name(str(s))} ({gap:+.3g})" for s, gap in table["difference"][far].items()]:
+        caption += f" Off the scale: {', '.join(off)}."
+    yield Chart("paired-differences", spec, caption)
+
+
+def _interval(view: View, alias: str, value: float, low: float, high: float) -> dict[str, Any]:
+    tip = f"{view.name(alias)}: {value:.4g}" + f" ({low:.4g} to {high:.4g})" * bool(pd.notna(low))
+    row = {"name": view.name(alias), "colour": colour(view.places[alias]), "tip": tip}
+    return row | {"value": value, "low": low, "high": high}
+
+
+def curves(view: View) -> Iterator[Chart]:
+    """What is gained as more and more inputs are deferred."""
+    # The last percent has too few inputs, and would set the scale.
+    deferred = PERCENTS[:-1] / 100
+
+    def drawn(title: str, xs: Floats, x: str, y: Spec, of: Callable[[Deferral], Floats]) -> Spec:
+        own = view.deferrals.items()
+        found = [Line(view.name(s), view.places[s], xs, of(one)[:-1]) for s, one in own]
+        return lines(title, found, axis("x", x, "%", domain=[0, 1]), y, picked=view.picked())
+
+    what = "errors" if view.binary else "loss"
+    y = axis("y", f"{what} caught", "%", zero=True)
+    spec = drawn(f"{what.title()} caught", deferred, "inputs deferred", y, lambda d: d.caught)
+    yield Chart(f"{what}-caught", spec, "Higher is better. A random choice gives the diagonal.")
+    if view.baseline and len(view.scorers) > 1:
+        base, name = view.deferrals[view.baseline], view.name(view.baseline)
+        y, title = axis("y", f"{what} avoided", zero=True), f"{what.title()} avoided against {name}"
+        spec = drawn(title, deferred, "inputs deferred", y, lambda d: base.left - d.left)
+        caption = f"Above 0 is better than {name}. Summed over the {base.size:,} test inputs."
+        yield Chart(f"{what}-avoided", spec, caption)
+    y = axis("y", "risk", "~%" if view.binary else None, zero=True)
+    spec = drawn("Risk against coverage", 1 - deferred, "coverage", y, lambda d: d.risk)
+    risk = "error rate" if view.binary else "mean loss"
+    caption = f"Coverage is the share of inputs accepted, and risk their {risk}. Lower is better."
+    yield Chart("risk-coverage", spec, caption)
+    if view.binary:
+        y, title = axis("y", "accuracy", "~%"), "Accuracy against declaration rate"
+        spec = drawn(title, 1 - deferred, "declaration rate", y, lambda d: 1 - d.risk)
+        caption = "The same as accuracy (ADR). The declaration rate is the share accepted."
+        yield Chart("accuracy-declaration-rate", spec, caption)
+
+
+def reliability(view: View) -> Iterator[Chart]:
+    """Accuracy against confidence, and the number of inputs in each bin."""
+    if not (view.binary and (aliases := view.with_probability())):
+        return
+    right = 1 - view.pooled("loss")
+    edges = np.linspace(0, 1, min(view.result.config.bins, 50) + 1)
+    middles, diagram, counts = (edges[1:] + edges[:-1]) / 2, [], []
+    for alias in aliases:
+        probability, style = (
+            view.pooled(PROBABILITY + alias),
+            (view.name(alias), view.places[alias]),
+        )
         sizes, said, hit = (
             np.histogram(probability, edges, weights=weights)[0]
             for weights in (None, probability, right)
         )
         used = np.flatnonzero(sizes)
-        one.stairs(0.3 * sizes / sizes.max(), edges, fill=True, color=GREY)
-        for place in used if bins <= _MOST_CLASSES else ():
-            count = f"{sizes[place]:,}"
-            one.text((place + 0.5) / bins, 0.02, count, rotation=90, ha="center", size=7)
-        one.plot([0, 1], [0, 1], color="#777777", linewidth=0.7)
-        one.plot(
-            said[used] / sizes[used], hit[used] / sizes[used], "o-", markersize=3, clip_on=False
-        )
-        one.set(
-            xlim=(0, 1), ylim=(0, 1), xlabel="confidence", ylabel="share right", title=short(alias)
-        )
-    caption = "Below the diagonal is overconfident. Grey bars count the samples of all seeds."
-    yield Plot("reliability", figure, caption)
+        notes = [f"of {size:,}" for size in sizes[used]]
+        diagram.append(Line(*style, said[used] / sizes[used], hit[used] / sizes[used], notes))
+        counts.append(Line(*style, middles, sizes))
+    x, picked = axis("x", "confidence", "%", domain=[0, 1]), view.picked(aliases[0])
+    y, diagonal = axis("y", "share right", "%", domain=[0, 1]), rule(x=0, y=0, x2=1, y2=1)
+    spec = lines("Reliability", diagram, x, y, picked=picked, under=[diagonal], together=False)
+    yield Chart("reliability", spec, "Below the diagonal is overconfident.")
+    y = axis("y", "inputs", type="sqrt", zero=True)
+    spec = lines("Inputs at each confidence", counts, x, y, picked=picked)
+    caption = "Counted over all seeds. A bin with few inputs says little about reliability."
+    yield Chart("confidence-counts", spec, caption)
 
 
-def classes(view: View) -> Iterator[Plot]:
-    """Each class's error rate, before and after the best scorer declines some samples."""
-    names, best = view.cell.manifest.classes, view.scorers[0]
+def classes(view: View) -> Iterator[Chart]:
+    """Each class's error rate before and after deferring, and the share of it that is deferred."""
+    names, alias = view.cell.manifest.classes, view.choice
     if not has_classes(view.tables()[0], names):
         return
-    rows = pd.concat([t[["labels", "loss"]].assign(kept=verdicts(t, best)) for t in view.tables()])
-    table = rows.groupby("labels").mean()
-    table["after"] = rows[rows["kept"]].groupby("labels")["loss"].mean()
-    worst = 100 * table.sort_values("loss", ascending=False, kind="stable")[:_MOST_CLASSES]
-    figure, (errors, coverage) = panels(2, left=2, right=1.3, height=0.5 + 0.2 * len(worst))
-    places = np.arange(len(worst))
-    bars = [
-        errors.barh(places - 0.2, worst["loss"], 0.4, color=GREY),
-        errors.barh(places + 0.2, worst["after"].fillna(0), 0.4, color=COLOURS[0]),
+    seeds, loss = range(len(view.cell.seeds)), view.pooled("loss")
+    kept = np.concatenate([view.deferrals[alias].chances(DEFERRED, seed) for seed in seeds])
+    samples = pd.DataFrame({"all": loss, "kept": kept, "left": kept * loss})
+    table = samples.groupby(view.pooled("labels")).mean()
+    table = table.assign(after=table["left"] / table["kept"], deferred=1 - table["kept"])
+    rows = []
+    for number, own in table.nlargest(_MOST_CLASSES, "all").to_dict("index").items():
+        name = str(class_name(names, number))
+        tip = f"{name}: {own['all']:.1%} wrong, {own['deferred']:.1%} deferred"
+        tip += f", {own['after']:.1%} of the accepted wrong" if own["kept"] else ""
+        rows.append(dict(zip(own, numbers(own.values()), strict=True), name=name, tip=tip))
+
+    def bars(field: str, title: str, fill: str, height: float) -> Spec:
+        mark = {"type": "bar", "color": fill, "height": {"band": height}}
+        return {"mark": mark, "encoding": {"x": axis(field, title, "~%", zero=True)}}
+
+    own_colour, which = colour(view.places[alias]), "By true class"
+    if len(rows) < len(table):
+        which = f"The {len(rows)} worst of {len(table)} true classes"
+    when = f"{which}, when {view.name(alias)} defers {DEFERRED}% of all inputs."
+    layers = [
+        bars("all", "error rate", GREY + "66", 0.9),
+        bars("after", "error rate", own_colour, 0.5),
     ]
-    coverage.barh(places, worst["kept"], 0.6, color=COLOURS[0])
-    errors.set_yticks(places, [short(class_name(names, number)) for number in worst.index])
-    errors.set(xlabel="error, %", ylim=(len(worst) - 0.4, -0.6))
-    coverage.set(xlabel="coverage, %", xlim=(0, 100), ylim=errors.get_ylim(), yticks=[])
-    legend(coverage, bars, ["all", "accepted"])
-    which = (
-        f"The {len(worst)} worst of {len(table)} true classes"
-        if len(worst) < len(table)
-        else "By true class"
-    )
-    yield Plot("classes", figure, f"{which}, when {best} accepts {DECLARED:.0%} of all samples.")
+    caption = f"{when} Grey: among all inputs. Colour: among the accepted."
+    yield Chart("errors-by-class", rows_of("Errors by class", rows, layers), caption)
+    layers = [bars("deferred", "inputs deferred", own_colour, 0.7), rule(x=DEFERRED / 100)]
+    yield Chart("deferred-by-class", rows_of("Share deferred by class", rows, layers), when)
 
 
-def cost(view: View) -> Iterator[Plot]:
-    """Quality against passes and against time. Only scorers that none beats on both are named."""
-    rows, name = view.ranked("test"), view.metric.name
-    seconds = (rows["fit_seconds"] + rows["score_seconds"]).clip(lower=1e-3)
-    figure, axes = panels(2)
-    spent = {"whole passes of a network per input": rows["passes"].astype(float)}
-    spent["own seconds to fit and score"] = seconds
-    for one, (title, costs) in zip(axes, spent.items(), strict=True):
-        front = costs < costs.fillna(np.inf).cummin().shift(fill_value=np.inf)
-        one.scatter(costs, rows[name], 18, GREY, zorder=2)
-        marked = rows.index[front][::-1]
-        drawn = [
-            one.scatter(costs[r], rows[name][r], 30, colour, zorder=3)
-            for r, colour in zip(marked, COLOURS, strict=False)
-        ]
-        labels = [f" {short(alias)}" for alias in rows["scorer"][marked]]
-        one.legend(drawn, labels[: len(drawn)], fontsize=8, handletextpad=0, frameon=True)
-        one.set(xlabel=title, ylabel=short(name))
-    axes[0].locator_params(axis="x", integer=True, min_n_ticks=1)
-    axes[1].set_xscale("log")
-    axes[1].xaxis.set_major_formatter("{x:g}")
-    axes[1].minorticks_off()
-    caption = "Quality against cost. For each named scorer, no other is both better and cheaper."
-    yield Plot("cost", figure, caption)
-
-
-def fits(views: Sequence[View]) -> Iterator[Plot]:
-    """Each model's prediction over its input, side by side, for those that have just one."""
-    views = [view for view in views if {"input", "seen", "mean"} <= set(view.tables()[0])]
-    if not views:
+def fit(view: View) -> Iterator[Chart]:
+    """The prediction over the input, for a model that has just one."""
+    table = view.tables()[0]
+    if not {"input", "seen", "mean"} <= set(table):
         return
-    figure, axes = panels(len(views), height=2.6)
-    for one, view in zip(axes, views, strict=True):
-        table = view.tables()[0].sort_values("input")
-        x, seen = table["input"], table["input"][table["seen"] > 0]
-        one.axvspan(seen.min(), seen.max(), color="#f0f0f0", zorder=0)
-        one.scatter(x, table["labels"], 3, GREY)
-        one.plot(x, table["mean"], color=COLOURS[0])
-        if "std" in table:
-            low, high = (table["mean"] + side * 2 * table["std"] for side in (-1, 1))
-            one.fill_between(x, low, high, color=COLOURS[0], alpha=0.25, linewidth=0)
-        reach = table["labels"].max() - table["labels"].min()
-        title = short(view.model)
-        one.set(title=title, xlabel="input", ylabel="target")
-        one.set_ylim(table["labels"].min() - reach / 2, table["labels"].max() + reach / 2)
-    caption = "The prediction, with two standard deviations. Training saw only the shaded range."
-    yield Plot("fit", figure, caption)
+    seen, reach = table["input"][table["seen"] > 0], np.ptp(table["labels"]) / 2
+    ends = numbers([table["labels"].min() - reach, table["labels"].max() + reach])
+    table = table.sort_values("input")[:: -(-len(table) // _MOST_DOTS)]
+    spread = 2 * table.get("std", 0)
+    columns = {"x": table["input"], "true": table["labels"], "mean": table["mean"]}
+    columns |= {"low": table["mean"] - spread, "high": table["mean"] + spread}
+
+    def layer(field: str, more: Spec, **mark: Any) -> Spec:
+        encoding = {"x": axis("x", "input"), "y": axis(field, "target", domain=ends)} | more
+        return {"mark": {"clip": True, "color": colour(0), **mark}, "encoding": encoding}
+
+    spec = {
+        "description": f"The fit of {view.model}",
+        "data": {"values": [{key: numbers(column) for key, column in columns.items()}]},
+        "transform": [{"flatten": list(columns)}],
+        "layer": [
+            *(rule(x=end) for end in numbers([seen.min(), seen.max()]) if end is not None),
+            layer("true", {}, type="circle", color=GREY, size=8),
+            layer("low", {"y2": {"field": "high"}}, type="area", opacity=0.25),
+            layer("mean", {}, type="line"),
+        ],
+    }
+    caption = "The prediction, with two standard deviations. Training saw only the marked range."
+    yield Chart("fit", spec, caption)
 
 
-def rounds(view: View) -> Iterator[Plot]:
+def rounds(view: View) -> Iterator[Chart]:
     """Test accuracy, and the share of admitted pseudo-labels that were right, by round."""
     table = view.result.tables.get("rounds", pd.DataFrame(columns=["dataset", "model"]))
     table = table[(table["dataset"] == view.cell.dataset) & (table["model"] == view.cell.model)]
-    if table.empty:
-        return
-    figure, axes = panels(2, right=2.1, height=2.6)
-    titles = {"test_accuracy": "test accuracy, %", "precision": "pseudo-labels that are right, %"}
-    names = list(table["scorer"].unique())
-    for one, (column, title) in zip(axes, titles.items(), strict=True):
-        means = 100 * table.pivot_table(column, "round", "scorer", dropna=False)
-        lines = [one.plot(means[s], marker=".", **line_style(n))[0] for n, s in enumerate(names)]
-        one.set(xlabel="round", ylabel=title, xticks=means.index)
-    legend(axes[1], lines, names)
-    yield Plot("rounds", figure, "Means over the seeds. Round 0 has no pseudo-labels.")
+    titles = {"test_accuracy": "test accuracy", "precision": "pseudo-labels that are right"}
+    for column, title in titles.items() if len(table) else ():
+        means = table.pivot_table(column, "round", "scorer", dropna=False)
+        shown = [alias for alias in view.board["scorer"].unique() if alias in means]
+        found = [Line(view.name(s), view.places[s], means.index, means[s]) for s in shown]
+        x, y = axis("x", "round", "d"), axis("y", title, "~%")
+        spec = lines(title.capitalize(), found, x, y, picked=[one.name for one in found])
+        name = f"{column.replace('_', '-')}-by-round"
+        yield Chart(name, spec, "Means over the seeds. Round 0 has no pseudo-labels.")

@@ -1,80 +1,118 @@
-"""Put the sections on one page, and save their figures beside it."""
+"""Put sections on a page that works offline."""
 
 import base64
+import functools
 import io
-from collections.abc import Iterable, Sequence
-from itertools import count
+import json
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import count, groupby
 from pathlib import Path
 from typing import Any
 
 import jinja2
+from markupsafe import Markup
 
-from uqbench.board.cautions import near_chance
-from uqbench.board.result import Result
-from uqbench.gate.deployed import Gate
-from uqbench.gate.promise import promise_in_words
+from uqbench.board.presenters import Presenters
 from uqbench.kinds.writer import Content
 from uqbench.records.folders import file_name
-from uqbench.report.drawing import styled
-from uqbench.report.fonts import small_font
-from uqbench.report.stress_figures import gate_under_shift
-from uqbench.report.tables import Grid, grid, plain_grid
-from uqbench.report.view import views_of
+from uqbench.report.charts import Chart, save, styled
+from uqbench.report.glossary import explained
+from uqbench.report.tables import grids
+
+_STATIC = Path(__file__).with_name("static")
+_FONT_SIZE = 12
 
 
-def write_report(result: Result, folder: Path) -> None:
-    """Write `report.html` from all sections. One that fails leaves no trace."""
-    sections = []
-    for plugin in result.presenters.sections:
-        with result.presenters.blaming(f"the report section {plugin.name}", plugin), styled():
-            sections += [_drawn(content) for content in plugin.contents(result.copy())]
-    view, *others = views_of(result)
-    cautions = near_chance(result.cells, private=result.config.include_private)
-    _write(folder, "Leaderboard" if others else view.title, sections, cautions, explained=True)
-
-
-def write_gate_report(gate: Gate, folder: Path) -> None:
-    """Write what a gate promises, and what it did on each split and class."""
-    manifest, tables = gate.record, {"By split": gate.by_split, "By true class": gate.by_class}
-    with styled():
-        content = Content(
-            title="The promise",
-            paragraphs=[promise_in_words(manifest)],
-            tables=[grid(title, table, list(table.columns)) for title, table in tables.items()],
-            figures=list(gate_under_shift(gate.by_split, manifest.scorer, manifest.risk)),
-        )
-        title = f"Gate for {manifest.public_model} on {manifest.dataset}"
-        _write(folder, title, [_drawn(content)], (), explained=False)
-
-
-def _drawn(content: Content) -> dict[str, Any]:
-    """Turn tables into text and figures into files' bytes, which is where they may fail."""
-    figures = []
-    for name, figure, caption in content.figures:
-        figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None, "Creator": None})
-        with small_font(figure):
-            figure.savefig(pdf := io.BytesIO(), format="pdf", metadata={"CreationDate": None})
-        figures.append((name, svg.getvalue(), pdf.getvalue(), caption))
-    tables = [table if isinstance(table, Grid) else plain_grid(*table) for table in content.tables]
-    return dict(content) | {"tables": tables, "figures": figures}
-
-
-def _write(
-    folder: Path,
-    title: str,
-    sections: Sequence[dict[str, Any]],
-    cautions: Iterable[str],
-    *,
-    explained: bool,
-) -> None:
-    for name, svg, pdf, _ in (figure for section in sections for figure in section["figures"]):
-        (folder / "figures").mkdir(exist_ok=True)
-        stems = (f"{folder}/figures/{file_name(name + f'-{n}' * (n > 1))}" for n in count(1))
-        stem = next(stem for stem in stems if not Path(f"{stem}.svg").exists())
-        Path(f"{stem}.svg").write_bytes(svg)
-        Path(f"{stem}.pdf").write_bytes(pdf)
-    jinja = jinja2.Environment(autoescape=True, trim_blocks=True)
+@functools.cache
+def environment() -> jinja2.Environment:
+    """Return the templates. They escape all text."""
+    loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
+    jinja = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
+    jinja.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     jinja.filters["base64"] = lambda content: base64.b64encode(content).decode()
-    template = jinja.from_string(Path(__file__).with_name("report.html.jinja").read_text("utf-8"))
-    page = template.render(title=title, sections=sections, cautions=cautions, explained=explained)
+    jinja.filters["explained"] = explained
+    jinja.globals["static"] = lambda name: Markup((_STATIC / name).read_text("utf-8"))  # noqa: S704
+    return jinja
+
+
+def render(title: str, contents: Iterable[Content], **more: Any) -> str:
+    """Make a page. `page.html.jinja` lists what `more` may hold."""
+    return _page(title, [_prepared(content) for content in contents], **more)
+
+
+def write_assets(folder: Path) -> None:
+    """Write the styles and scripts, for pages that link to them."""
+    shutil.copytree(_STATIC, folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
+
+
+def write_report(
+    title: str,
+    presenters: Presenters,
+    subject: Callable[[], Any],
+    folder: Path,
+    figure_width: float | None,
+    **more: Any,
+) -> None:
+    """Write `report.html` about a result or a gate. A section that fails leaves no trace."""
+    sections = presenters.present(subject, _prepared)
+    page = _page(title, sections, **more)
     (folder / "report.html").write_text(page, encoding="utf-8", errors="replace")
+    for section in sections if figure_width else ():
+        for chart in section["originals"]:
+            _save(Chart(*chart), section["part"], folder / "figures", figure_width or 0)
+
+
+def _page(title: str, sections: Sequence[Mapping[str, Any]], **more: Any) -> str:
+    numbered = [{**section, "number": number} for number, section in enumerate(sections, 1)]
+    parts = [(part, list(own)) for part, own in groupby(numbered, lambda one: one["part"])]
+    # The sliders' tables use Vega's number formats.
+    drawing = any(s["figures"] or any(t.slider for t in s["tables"]) for s in sections)
+    template = environment().get_template("page.html.jinja")
+    return template.render(title=title, parts=parts, drawing=drawing, **more)
+
+
+def _prepared(content: Content) -> dict[str, Any]:
+    """Turn tables into text and figures into JSON or SVG, which is where they may fail."""
+    tables = grids(content)
+    headings = {column.name for table in tables for column in table.header}
+    figures = list(_figures(content))
+    choices = {one["name"]: one for figure in figures for one in figure.get("choices", ())}
+    picked = {name for figure in figures for name in figure.get("picked", ())}
+    return dict(content) | {
+        "tables": tables,
+        "terms": {name: text for name, text in content.terms.items() if name not in headings},
+        "figures": figures,
+        "originals": content.figures,
+        "choices": [one | {"picked": name in picked} for name, one in choices.items()],
+    }
+
+
+def _figures(content: Content) -> Iterator[dict[str, Any]]:
+    for name, figure, caption in content.figures:
+        if not isinstance(figure, dict):
+            figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
+            yield {"caption": caption, "svg": svg.getvalue()}
+            continue
+        choices = figure.get("usermeta", {}).get("choices", [])
+        text = json.dumps(styled(figure, _FONT_SIZE), separators=(",", ":"), allow_nan=False)
+        yield {
+            "name": file_name(name),
+            "title": figure.get("description", ""),
+            "caption": caption,
+            "json": Markup(text.replace("<", "\\u003c")),  # noqa: S704
+            "choices": choices,
+            "picked": [one["name"] for one in figure["params"][0]["value"]] if choices else [],
+        }
+
+
+def _save(chart: Chart, part: str, folder: Path, width: float) -> None:
+    folder.mkdir(exist_ok=True)
+    name = f"{part}-{chart.name}".replace(" ", "-") if part else chart.name
+    stems = (folder / file_name(name + f"-{n}" * (n > 1)) for n in count(1))
+    stem = next(stem for stem in stems if not Path(f"{stem}.svg").exists())
+    if isinstance(figure := chart.spec, dict):
+        save(chart, stem, width=width)
+    else:
+        for ending in ("svg", "pdf"):
+            figure.savefig(f"{stem}.{ending}")

@@ -8,116 +8,121 @@ import pandas as pd
 from uqbench.base.errors import InputError
 from uqbench.data.dataset import OOD, SHIFT
 from uqbench.gate.promise import by_split, find_threshold
-from uqbench.report.drawing import COLOURS, GREY, legend, line_style, named_lines, panels, short
-from uqbench.report.figures import Plot
+from uqbench.report.charts import Chart, Line, axis, lines, rule
+from uqbench.report.glossary import direction
 from uqbench.report.view import View
 from uqbench.scoring.score_table import SCORE
+from uqbench.stats.deferral import PERCENTS
 
-_SCORERS = 3
+_MOST_SETS = 6
 _RISK, _CONFIDENCE = 0.05, 0.95
+_SEVERITY = axis("x", "severity", "d")
 
 
-def ood(view: View) -> Iterator[Plot]:
-    """The scores of test and of each OOD set, for the scorers that part them best."""
-    sets = [role for role in view.cell.splits if role.startswith(OOD)][: len(COLOURS)]
-    ranks = view.board[view.board["split"].isin(sets)].astype({"rank": float})
-    places = ranks.pivot(index="scorer", columns="split", values="rank").dropna().mean(axis=1)
-    best = list(places.sort_values(kind="stable").index[:_SCORERS])
-    if not best:
-        return
-    figure, axes = panels(len(best), right=2.1)
-    for one, alias in zip(axes, best, strict=True):
-        # Seeds differ in scale, so the first stands for all.
-        scores = [view.tables(role)[0][SCORE + alias].to_numpy() for role in ("test", *sets)]
-        finite = np.concatenate([[0.0], *(values[np.isfinite(values)] for values in scores)])
-        low, high = np.quantile(finite[1:] if finite[1:].size else finite, (0.01, 0.99))
-        edges = np.linspace(low, max(high, low + 1e-9 * (1 + abs(low))), 41)
-        shares = [100 * np.histogram(s.clip(low, high), edges)[0] / len(s) for s in scores]
-        drawn = [one.stairs(shares[0], edges, fill=True, color=GREY)]
-        drawn += [one.stairs(share, edges, **line_style(n)) for n, share in enumerate(shares[1:])]
-        one.set(xlabel="score", ylabel="% of the set", title=short(alias))
-        one.locator_params(axis="x", nbins=3)
-    legend(axes[-1], drawn, ["test", *(role.removeprefix(OOD) for role in sets)])
-    caption = "Scores in and out of distribution. The outer bars include all outliers."
-    yield Plot("ood", figure, caption)
+def ood(view: View) -> Iterator[Chart]:
+    """How many inputs of each OOD set are accepted, and how the scores are distributed."""
+    sets = [role for role in view.cell.splits if role.startswith(OOD)][:_MOST_SETS]
+    ranked = {role: [s for s in view.ranked(role)["scorer"] if s in view.scorers] for role in sets}
+    ranked = {role: aliases for role, aliases in ranked.items() if aliases}
+    best = [aliases[0] for aliases in ranked.values()]
+    for role, aliases in ranked.items():
+        name = role.removeprefix(OOD)
+        shares = {s: view.deferrals[s].passing(view.scores(s, role)) for s in aliases}
+        found = [Line(view.name(s), view.places[s], PERCENTS / 100, shares[s]) for s in aliases]
+        x = axis("x", "test inputs deferred", "%", domain=[0, 1])
+        y = axis("y", "unknown inputs accepted", "%", domain=[0, 1])
+        spec = lines(f"Inputs of {name} that are accepted", found, x, y, picked=view.picked(*best))
+        yield Chart(f"ood-accepted-{name}", spec, "Lower is better.")
+    for alias in dict.fromkeys([view.choice, *best[:1]]):
+        if own := [role for role, aliases in ranked.items() if alias in aliases]:
+            yield _histogram(view, alias, ["test", *own])
 
 
-def shifts(view: View) -> Iterator[Plot]:
+def _histogram(view: View, alias: str, roles: list[str]) -> Chart:
+    # Seeds differ in scale, so the first stands for all.
+    scores = [view.scores(alias, role)[0] for role in roles]
+    finite = np.concatenate([values[np.isfinite(values)] for values in scores])
+    low, high = np.quantile(finite if finite.size else [0], (0.01, 0.99))
+    edges = np.linspace(low, max(high, low + 1e-3 * (1 + abs(low))), 31)
+    middles = (edges[1:] + edges[:-1]) / 2
+    shares = [np.histogram(s.clip(low, high), edges)[0] / len(s) for s in scores]
+    found = [
+        Line(role, -1 - place, middles, share)
+        for place, (role, share) in enumerate(zip(roles, shares, strict=True))
+    ]
+    x, y = axis("x", "score"), axis("y", "share of the set", "~%", zero=True)
+    spec = lines(f"Scores of {view.name(alias)}", found, x, y)
+    caption = "The less the sets overlap, the better. The two ends include all outliers."
+    return Chart(f"ood-scores-{alias}", spec, caption)
+
+
+def shifts(view: View) -> Iterator[Chart]:
     """The headline metrics against severity: the model's by shift, and the others by scorer."""
-    rows = _by_severity(view.board)
+    rows = by_severity(view.board)
     if rows["severity"].max() == 0:
         return
-    names, metrics = view.headline(rows, [view.metric.name]), view.result.metrics
-    if own := [name for name in names if metrics[name].scope == "model"][:3]:
-        figure, axes = panels(len(own), right=2.1)
-        for one, name in zip(axes, own, strict=True):
-            curves = _by_shift(rows.drop_duplicates("split"), name)
-            lines = [
-                one.plot(c.dropna(), marker=".", **line_style(n))[0]
-                for n, (_, c) in enumerate(curves.items())
-            ]
-            one.set(xlabel="severity", ylabel=short(name), xticks=curves.index)
-        named_lines(axes[-1], lines, list(curves.columns))
-        yield Plot(
-            "shift-model", figure, "The model under each shift. Severity 0 is the test split."
-        )
-    if scored := [name for name in names if metrics[name].scope == "scorer"][:4]:
-        # A shift that lacks a severity would bend the mean at that point.
-        levels = rows.groupby("shift")["severity"].transform("nunique")
-        whole = rows[(rows["severity"] == 0) | (levels == levels.max())]
-        figure, axes = panels(len(scored), across=2, right=2.1)
-        for one, name in zip(axes, scored, strict=True):
-            means = whole.groupby(["severity", "scorer"])[name].mean().unstack()
-            lines = [one.plot(means[s], **line_style(n))[0] for n, s in enumerate(view.scorers)]
-            one.set(xlabel="severity", ylabel=short(name), xticks=means.index)
-        named_lines(axes[min(1, len(axes) - 1)], lines, view.scorers)
-        yield Plot("shift-scorers", figure, "The scorers, averaged over the shifts.")
+    # A shift that lacks a severity would bend the mean at that point.
+    levels = rows.groupby("shift")["severity"].transform("nunique")
+    whole = rows[(rows["severity"] == 0) | (levels == levels.max())]
+    hardest = rows[rows["rank"] == 1].nlargest(1, "severity")["scorer"]
+    for name in view.headline(rows, [view.metric.name]):
+        metric, shown = view.result.metrics[name], view.name(name)
+        y = axis("y", f"{shown} ({direction(metric)})" if direction(metric) else shown)
+        if metric.scope == "model":
+            found = _by_shift(rows.drop_duplicates("split"), name)
+            spec = lines(f"The model's {shown} under shift", found, _SEVERITY, y)
+            yield Chart(f"{name}-under-shift", spec, "Severity 0 is the test split.")
+            continue
+        means = whole.groupby(["severity", "scorer"])[name].mean().unstack()
+        aliases = [alias for alias in view.scorers if means[alias].notna().any()]
+        found = [Line(view.name(s), view.places[s], means.index, means[s]) for s in aliases]
+        picked = view.picked(*hardest, *aliases[:1])
+        spec = lines(f"{shown} under shift", found, _SEVERITY, y, picked=picked)
+        caption = "Means over the shifts. Severity 0 is the test split."
+        yield Chart(f"{name}-under-shift", spec, caption)
 
 
-def trial_gate(view: View) -> Iterator[Plot]:
-    """What shift would do to a gate on the best scorer."""
-    splits, best = next(iter(view.cell.seeds.values())), view.scorers[0]
-    bounded = view.cell.manifest.loss_kind != "unbounded"
-    if bounded and "calibration" in splits and SCORE + best in splits["calibration"].table:
+def trial_gate(view: View) -> Iterator[Chart]:
+    """What shift would do to a gate on the scorer to use."""
+    splits, alias = next(iter(view.cell.seeds.values())), view.choice
+    possible = view.cell.manifest.loss_kind != "unbounded" and "calibration" in splits
+    shifted = any(role.startswith(SHIFT) for role in splits)
+    if shifted and possible and SCORE + alias in splits["calibration"].table:
         try:
-            threshold = find_threshold(splits["calibration"].table, best, _RISK, _CONFIDENCE)
+            threshold = find_threshold(splits["calibration"].table, alias, _RISK, _CONFIDENCE)
         except InputError:
             return
-        yield from gate_under_shift(by_split(splits, best, threshold), best, _RISK)
+        yield from gate_under_shift(by_split(splits, alias, threshold), view.name(alias), _RISK)
 
 
-def gate_under_shift(outcomes: pd.DataFrame, alias: str, risk: float) -> Iterator[Plot]:
-    """A gate's risk and coverage against severity."""
-    rows = _by_severity(outcomes)
-    if rows["severity"].max() == 0:
+def gate_under_shift(outcomes: pd.DataFrame, alias: str, risk: float) -> Iterator[Chart]:
+    """A gate's risk, and the share that it defers, against severity."""
+    rows = by_severity(outcomes).assign(deferred=lambda rows: 1 - rows["coverage"])
+    if not len(shifted := rows[rows["severity"] > 0]):
         return
-    figure, axes = panels(2, right=2.1)
-    for one, name in zip(axes, ("risk", "coverage"), strict=True):
-        curves = 100 * _by_shift(rows, name)
-        lines = [
-            one.plot(c, marker=".", **line_style(n))[0] for n, (_, c) in enumerate(curves.items())
-        ]
-        one.set(xlabel="severity", ylabel=f"{name}, %", xticks=curves.index, ylim=(0, None))
-    axes[0].axhline(100 * risk, color="#777777", linewidth=0.8)
-    named_lines(axes[1], lines, list(curves.columns))
-    shifted = rows[rows["severity"] > 0]
+    y, limit = axis("y", "risk", "~%", zero=True), [rule(y=risk)]
+    spec = lines("A gate's risk under shift", _by_shift(rows, "risk"), _SEVERITY, y, under=limit)
     caption = (
         f"A gate on {alias}, set for a risk of {100 * risk:g}% (the grey line) on clean data, "
         f"exceeds it on {(shifted['risk'] > risk).sum()} of {len(shifted)} shifted splits. "
         "Its promise holds only for inputs like the calibration split's."
     )
-    yield Plot("gate-shift", figure, caption)
+    yield Chart("gate-risk-under-shift", spec, caption)
+    y = axis("y", "inputs deferred", "~%", zero=True)
+    spec = lines("What that gate defers", _by_shift(rows, "deferred"), _SEVERITY, y)
+    yield Chart("gate-deferred-under-shift", spec, "Severity 0 is the test split.")
 
 
-def _by_severity(rows: pd.DataFrame) -> pd.DataFrame:
+def by_severity(rows: pd.DataFrame) -> pd.DataFrame:
     """Keep the rows of test and of the shifts, and add `shift` and `severity`."""
     parts = rows["split"].str.extract(rf"^{SHIFT}(.*):(\d+)$")
     rows = rows.assign(shift=parts[0].fillna(""), severity=parts[1].fillna("0").astype(int))
     return rows[(rows["severity"] > 0) | (rows["split"] == "test")]
 
 
-def _by_shift(rows: pd.DataFrame, name: str) -> pd.DataFrame:
-    """Make a column for each shift, which starts from the value on test."""
+def _by_shift(rows: pd.DataFrame, name: str) -> list[Line]:
+    """Make a line for each shift, which starts from the value on test."""
     curves = rows.pivot(index="severity", columns="shift", values=name).astype(float)
     curves.iloc[0] = curves[""].iloc[0]
-    return curves.drop(columns="")
+    shifts = curves.drop(columns="").items()
+    return [Line(str(shift), -1 - n, curves.index, ys) for n, (shift, ys) in enumerate(shifts)]

@@ -1,7 +1,7 @@
 """One cell of a result, as its report reads it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -12,10 +12,12 @@ from uqbench.board.cells import Cell, model_titles
 from uqbench.board.result import Result
 from uqbench.kinds.metric import Metric
 from uqbench.scoring.score_table import PROBABILITY, SCORE
+from uqbench.stats.deferral import Deferral
 from uqbench.stats.risk_coverage import Floats
 
-DECLARED = 0.8
-"""The share of the samples that a scorer accepts, where a figure needs a verdict."""
+DEFERRED = 20
+"""The percentage of the inputs that is deferred, where a sentence or a figure needs one."""
+_PICKED = 4
 
 
 @dataclass(frozen=True)
@@ -24,12 +26,18 @@ class View:
 
     result: Result
     cell: Cell
+    shown: Collection[str] | None = None
+    """The scorers to show, if not all."""
+    names: Mapping[str, str] = field(default_factory=dict)
+    """What to call scorers and metrics in figures."""
+    baseline_name: str | None = None
 
     @cached_property
     def board(self) -> pd.DataFrame:
         """Its rows of the leaderboard."""
         rows = self.result.leaderboard
-        return rows[(rows["dataset"] == self.cell.dataset) & (rows["model"] == self.cell.model)]
+        rows = rows[(rows["dataset"] == self.cell.dataset) & (rows["model"] == self.cell.model)]
+        return rows if self.shown is None else rows[rows["scorer"].isin(self.shown)]
 
     @property
     def model(self) -> str:
@@ -53,10 +61,46 @@ class View:
         """Whether a prediction is simply right or wrong."""
         return self.cell.manifest.loss_kind == "binary"
 
+    @property
+    def defers(self) -> bool:
+        """Whether it ranks any scorers, as opposed to semi-supervised methods."""
+        return bool(self.scorers) and self.cell.manifest.benchmark != "ssl"
+
     @cached_property
     def scorers(self) -> list[str]:
         """Those that have a rank on the test split, best first."""
         return list(self.ranked("test")["scorer"])
+
+    @property
+    def baseline(self) -> str | None:
+        """The scorer to compare with, if it has a rank."""
+        name = self.baseline_name or self.result.config.baseline
+        return name if name in self.scorers else None
+
+    @cached_property
+    def choice(self) -> str:
+        """The scorer to use: the best, unless it is not significantly better than the baseline."""
+        rows = self.ranked("test")
+        good = rows["tied_with_best"].fillna(value=False) | (rows["rank"] == rows["rank"].min())
+        keeps = self.baseline in set(rows["scorer"][good])
+        return self.baseline if self.baseline and keeps else self.scorers[0]
+
+    @cached_property
+    def places(self) -> dict[str, int]:
+        """Number the scorers of the whole result, so that each keeps its colour."""
+        rows = self.result.leaderboard
+        order = rows[rows["split"] == "test"].sort_values("rank", kind="stable")["scorer"]
+        names = dict.fromkeys([self.result.config.baseline, *order])
+        return {alias: place for place, alias in enumerate(names)}
+
+    def picked(self, *first: str | None) -> list[str]:
+        """Name the scorers whose curves are drawn at first: these, the baseline and the best."""
+        aliases = [*first, self.baseline, *self.scorers[:_PICKED], *(self.shown or ())]
+        return [self.name(alias) for alias in aliases if alias]
+
+    def name(self, key: str) -> str:
+        """Return what a figure calls a scorer or a metric."""
+        return self.names.get(key, key)
 
     def ranked(self, split: str) -> pd.DataFrame:
         """Return the rows of a split that have a rank, best first."""
@@ -70,10 +114,20 @@ class View:
         """Return one column of all seeds, end to end."""
         return np.concatenate([table[column] for table in self.tables(split)])
 
+    @cached_property
+    def deferrals(self) -> dict[str, Deferral]:
+        """What each scorer makes of the test split."""
+        losses = [table["loss"].to_numpy() for table in self.tables()]
+        return {alias: Deferral(self.scores(alias), losses) for alias in self.scorers}
+
+    def scores(self, alias: str, split: str = "test") -> list[Floats]:
+        """Return a scorer's scores for each seed."""
+        return [table[SCORE + alias].to_numpy() for table in self.tables(split)]
+
     def with_probability(self) -> list[str]:
         """List the ranked scorers that give a probability, the baseline first."""
         found = [s for s in self.scorers if all(PROBABILITY + s in t for t in self.tables())]
-        return sorted(found, key=lambda alias: alias != self.result.config.baseline)
+        return sorted(found, key=lambda alias: alias != self.baseline)
 
     def headline(self, rows: pd.DataFrame, first: Sequence[str] = ()) -> list[Any]:
         """List the metrics worth showing that these rows have values of."""
@@ -86,11 +140,6 @@ class View:
         ]
 
 
-def views_of(result: Result) -> list[View]:
+def views_of(result: Result, **choices: Any) -> list[View]:
     """Return one view for each dataset and model."""
-    return [View(result, cell) for cell in result.cells]
-
-
-def verdicts(table: pd.DataFrame, alias: str) -> "pd.Series[bool]":
-    """Tell which samples a scorer accepts when it declares the usual share."""
-    return table[SCORE + alias].rank(pct=True) > 1 - DECLARED
+    return [View(result, cell, **choices) for cell in result.cells]
