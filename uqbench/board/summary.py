@@ -13,9 +13,10 @@ from uqbench.base.progress import progress_bar
 from uqbench.board.cautions import near_chance, with_caution
 from uqbench.board.cells import Cell, join_runs
 from uqbench.board.intervals import Bands, find_bands, mean_of
-from uqbench.board.measuring import FAILED, group_means, measure
+from uqbench.board.measuring import FAILED, RESULTS, group_means, measure
 from uqbench.board.ranking import as_table, contestants, percent_tables, ranked
 from uqbench.board.result import Result
+from uqbench.board.sets import rank_sets
 from uqbench.board.standings import mean_ranks, ranked_splits, systems
 from uqbench.data.dataset import OOD, is_labelled
 from uqbench.kinds.metric import Metric
@@ -24,10 +25,10 @@ from uqbench.records.manifest import plain
 from uqbench.records.runs import Run
 from uqbench.records.schema import MergeManifest, Results, RunManifest
 from uqbench.scoring.score_table import SCORE
+from uqbench.scoring.set_runner import SET_LOSS
 
 log = logging.getLogger(__name__)
 
-COLUMNS = ["dataset", "split", "model", "scorer", "seed", "metric", "value", "note"]
 _DRAWS = "needs several draws per input"
 
 
@@ -60,10 +61,12 @@ def summarise(
                 for key, estimate in bands.estimates.items()
                 if split == "test" or key[1] == rank_by.name or not named[key[1]].family
             }
-    results = pd.concat(measured, ignore_index=True)
+    sets = rank_sets(cells, config, metrics)
+    failures += sets.failures
+    results = pd.concat([*measured, *sets.results], ignore_index=True)
     board = as_table([row for *_, field in fields for row in ranked(field)], metrics)
     tables = percent_tables(board, metrics)
-    tables |= _rounds(cells)
+    tables |= _rounds(cells) | sets.tables
     skipped, failed = _mishaps(cells, results)
     failures = list(dict.fromkeys([*earlier, *failed, *failures]))
     record: Results
@@ -117,7 +120,7 @@ def _measure(
             found = [value for _, value in values]
             bands = find_bands(list(cell.seeds.values()), role, found, config.resamples)
             if rows:
-                done[role] = pd.DataFrame(rows, columns=COLUMNS), bands
+                done[role] = pd.DataFrame(rows, columns=RESULTS), bands
                 yield role, *done[role]
             advance(1)
     for group in dict.fromkeys(cell.ood_groups.values()):
@@ -156,7 +159,7 @@ def _mishaps(cells: Sequence[Cell], results: pd.DataFrame) -> tuple[dict[str, st
                         failures.append(f"{name}{where} failed: {explain(problem)}")
                         blamed.add(FAILED + explain(problem))
                         log.debug("%s failed", name, exc_info=problem)
-                    elif column.startswith(SCORE):
+                    elif column.startswith((SCORE, SET_LOSS)):
                         split = "" if column in splits["test"].problems else f"on {role}, "
                         reason = _advised(explain(problem), cell.manifest)
                         skipped.setdefault(name + where, split + reason)
