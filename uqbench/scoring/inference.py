@@ -1,6 +1,7 @@
 """One pass of a network over a batch, which gives outputs, features and samples together."""
 
 import copy
+import time
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from functools import cached_property, partial
@@ -23,6 +24,7 @@ from uqbench.nets.restoring import restoring
 
 OUTPUT = "output"
 FEATURES = "features"
+SAMPLING = "sampling seconds"
 _EXAMPLES = 2
 
 Part = dict[str, Any] | Exception
@@ -89,7 +91,10 @@ class Inference:
                 varied = self.samplers[part].layers(self.network.module)
                 form = None if faster and faster.replaces(varied) else faster
                 try:
-                    found[part] = _in_form(form, partial(self._sample, part, tails, stage))
+                    start = _once_done(fields)
+                    found[part] = drawn = _in_form(form, partial(self._sample, part, tails, stage))
+                    if isinstance(drawn, dict):
+                        drawn[SAMPLING] = _once_done(drawn) - start
                 except Exception as error:  # Only the scorers that need these samples suffer.
                     if out_of_memory(error):
                         raise
@@ -253,10 +258,19 @@ def _joined(pieces: list[Part]) -> Part:
     whole = [piece for piece in pieces if isinstance(piece, dict)]
     if len(pieces) == 1 or len(whole) < len(pieces):
         return next((piece for piece in pieces if isinstance(piece, Exception)), pieces[0])
-    return {
+    joined = {
         name: torch.cat([piece[name] for piece in whole]) if isinstance(value, Tensor) else value
         for name, value in whole[0].items()
     }
+    if SAMPLING in joined:
+        joined[SAMPLING] = sum(piece[SAMPLING] for piece in whole)
+    return joined
+
+
+def _once_done(part: Mapping[str, Any]) -> float:
+    """Read the clock once the device, which may lag behind, has computed a part."""
+    next(iter(part.values()))[:0].sum().cpu()
+    return time.perf_counter()
 
 
 def _copied(hidden: Any) -> Any:

@@ -24,7 +24,7 @@ from uqbench.data.misreading import (
     require_one_convention,
 )
 from uqbench.kinds.task import Task
-from uqbench.scoring.inference import FEATURES, OUTPUT, Inference, Part
+from uqbench.scoring.inference import FEATURES, OUTPUT, SAMPLING, Inference, Part
 from uqbench.stats.risk_coverage import Floats
 
 STORED_BYTES = 2 << 30
@@ -69,9 +69,11 @@ class SplitOutputs:
         self._reviewed = source.settled
         self.draws: dict[str, dict[str, Any]] = {}
         """How many passes each sampler made, and whether they were of the tail alone."""
+        self._sampling: dict[str, float] = defaultdict(float)
         for part, key in self._keys.items():
             if (entry := source.cache.load(key)) is not None:
                 self._kept[part] = Skip(entry["skip"]) if "skip" in entry else entry
+                self._sampling[part] = entry.get(SAMPLING, 0.0)
         if isinstance(output := self._kept.get(OUTPUT), dict):
             # The labels are no part of the key, so they may have changed.
             source.task.check_outputs(
@@ -93,6 +95,10 @@ class SplitOutputs:
             if fields is None:
                 return
             yield fields
+
+    def sampling_seconds(self, fields: Collection[str]) -> float:
+        """Return how long it took to draw the samples among these fields, even if now cached."""
+        return sum(self._sampling.get(name, 0.0) for name in fields)
 
     def losses(self) -> Floats:
         """Return every row's loss."""
@@ -158,6 +164,9 @@ class SplitOutputs:
                 where = slice(start, start + size)
                 fresh = self._compute(images, missing, start)
                 self._check(fresh[OUTPUT], start)
+                for part in missing:
+                    if isinstance(drawn := fresh[part], dict):
+                        self._sampling[part] += drawn.get(SAMPLING, 0.0)
                 for part in () if source.task.large_outputs else worth_keeping:
                     _store(stores, part, fresh[part], where, len(split))
                 yield self._fields(where, images, fresh)
@@ -167,7 +176,8 @@ class SplitOutputs:
         for part, content in stores.items():
             if isinstance(content, dict | Skip):
                 entry = {"skip": str(content)} if isinstance(content, Skip) else content
-                source.cache.store(self._keys[part], entry)
+                timed = {SAMPLING: self._sampling[part]} if SAMPLING in entry else {}
+                source.cache.store(self._keys[part], entry | timed)
 
     def _compute(
         self, images: Tensor | None, parts: Collection[str], start: int

@@ -43,7 +43,14 @@ class Adr(Risk):
 @hookimpl
 def uqbench_metrics() -> list[type[Metric]]:
     return [
-        type(f"{kind.__name__}{d}", (kind,), {"name": f"{name}@{d}", "percent": d})
-        for name, kind in {"adr": Adr, "risk": Risk}.items()
+        type(
+            f"{kind.__name__}{d}",
+            (kind,),
+            {"name": f"{name}@{d}", "percent": d, "__doc__": f"{what} {d}% most trusted inputs."},
+        )
+        for name, kind, what in (
+            ("adr", Adr, "The accuracy on the"),
+            ("risk", Risk, "The mean loss of the"),
+        )
         for d in range(10, 101, 10)
     ]

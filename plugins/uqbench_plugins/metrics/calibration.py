@@ -29,7 +29,7 @@ class _EqualWidth(BinnedGap):
 
 
 class Ce(_EqualWidth):
-    """The sum of the gaps of the non-empty bins."""
+    """Calibration error: the gaps between confidence and accuracy, summed over non-empty bins."""
 
     name = "ce"
     citation = "Valdenegro-Toro 2021, arXiv:2104.08188"
@@ -43,14 +43,17 @@ class Ce(_EqualWidth):
 
 
 class Ece(_EqualWidth):
-    """The mean gap, with each bin weighted by its share of the samples."""
+    """Expected calibration error: the mean gap between confidence and accuracy.
+
+    Each bin of confidence is weighted by its share of the samples.
+    """
 
     name = "ece"
     measure = "ECE"
 
 
 class Mce(_EqualWidth):
-    """The largest gap."""
+    """Maximum calibration error: the largest gap between confidence and accuracy in a bin."""
 
     name = "mce"
     measure = "MCE"

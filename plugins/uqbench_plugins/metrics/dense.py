@@ -41,7 +41,7 @@ class MeanIou(_Dense):
 
 
 class PixelEce(_Dense):
-    """The top-label ECE of all pixels that are not void."""
+    """The mean gap between the pixels' confidence and their accuracy (ECE), without void ones."""
 
     name = "pixel_ece"
     tasks = frozenset({"segmentation"})
@@ -124,14 +124,14 @@ class _BoxEceOnGrid(BoxEce):
 
 
 class BoxEceByPosition(_BoxEceOnGrid):
-    """The same, over bins of confidence and of the boxes' centres."""
+    """The detection ECE over bins of confidence and of the boxes' centres."""
 
     name = "box_ece_position"
     also_by = (0, 1)
 
 
 class BoxEceBySize(_BoxEceOnGrid):
-    """The same, over bins of confidence, width and height."""
+    """The detection ECE over bins of confidence, width and height."""
 
     name = "box_ece_size"
     also_by = (2, 3)

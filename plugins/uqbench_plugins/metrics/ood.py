@@ -14,7 +14,7 @@ class _OodMetric(Metric):
 
 
 class OodAuroc(_OodMetric):
-    """The chance that a test sample scores above an OOD sample; a tie counts half.
+    """The chance that a test input scores above an unknown (OOD) one; a tie counts half.
 
     Hendrycks and Gimpel, "A Baseline for Detecting Misclassified and Out-of-Distribution
     Examples in Neural Networks", 2017.

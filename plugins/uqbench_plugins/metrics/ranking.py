@@ -6,7 +6,9 @@ from uqbench import Counts, Floats, Metric, Outcomes, Skip, hookimpl
 
 
 class Aurc(Metric):
-    """Area under the risk-coverage curve: the mean over k of the mean loss of the top k.
+    """The error rate (or mean loss) of the accepted inputs, averaged over every share deferred.
+
+    It is the area under the risk-coverage curve: the mean over k of the mean loss of the top k.
 
     Geifman, Uziel and El-Yaniv, "Bias-Reduced Uncertainty Estimation for Deep Neural
     Classifiers", 2019.
@@ -24,7 +26,7 @@ class Aurc(Metric):
 
 
 class ExcessAurc(Aurc):
-    """AURC less that of the oracle, which ranks by the loss itself."""
+    """Excess AURC: how far AURC is above that of a perfect scorer, which knows each loss."""
 
     name = "eaurc"
 
@@ -45,7 +47,9 @@ class ExcessAurc(Aurc):
 
 
 class Augrc(Metric):
-    """Area under the generalised risk, (summed loss of the top k) / N, against coverage k / N.
+    """The accepted errors (or loss) as a share of all inputs, averaged over every share deferred.
+
+    It is the area under the generalised risk, (summed loss of the top k) / N, against k / N.
 
     Traub et al., "Overcoming Common Flaws in the Evaluation of Selective Classification
     Systems", 2024.

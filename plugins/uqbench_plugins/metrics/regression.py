@@ -47,7 +47,7 @@ class Coverage(_Gaussian, Mean):
 
 
 class Width(_Gaussian, Mean):
-    """The mean width of that interval, in the targets' units."""
+    """The mean width of the central 90% interval, in the targets' units."""
 
     name = "width@90"
 

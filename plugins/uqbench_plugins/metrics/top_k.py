@@ -26,7 +26,7 @@ class Top1(Metric):
 
 
 class Top5(Top1):
-    """The share whose true class is among the five likeliest."""
+    """The share of test images whose true class is among the five likeliest."""
 
     name = "top5"
     k = 5

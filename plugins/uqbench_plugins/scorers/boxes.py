@@ -9,7 +9,7 @@ from uqbench import Batch, Scorer, hookimpl
 
 
 class BoxMean(Scorer):
-    """The mean confidence of the boxes that reach the cut."""
+    """The model's own confidence: its mean over the boxes that reach the cut."""
 
     name = "box-mean"
     tasks = frozenset({"detection"})
@@ -24,7 +24,7 @@ class BoxMean(Scorer):
 
 
 class BoxMin(BoxMean):
-    """Their least confidence."""
+    """The least confidence of the boxes that reach the cut."""
 
     name = "box-min"
 

@@ -14,7 +14,7 @@ class _OfPixels(Scorer):
 
 
 class PixelConfidence(_OfPixels):
-    """The mean over the pixels of the predicted class's probability."""
+    """The model's own confidence: the pixels' mean probability of their predicted class."""
 
     name = "pixel-confidence"
 

@@ -4,7 +4,7 @@ from uqbench import Batch, Scorer, Scores, hookimpl
 
 
 class SoftmaxResponse(Scorer):
-    """The probability of the predicted class: p = max softmax(z).
+    """The model's own confidence: its probability of the predicted class, max softmax(z).
 
     Ranked by log(p / (1 - p)), which has the same order and does not round to a tie at 1.
     Geifman and El-Yaniv, "Selective Classification for Deep Neural Networks", 2017.

@@ -10,7 +10,7 @@ from uqbench import Batch, Scorer, Skip, hookimpl, precise
 
 
 class PredictedStd(Scorer):
-    """Minus the root of the variance that the model gives: its own head's, or an ensemble's."""
+    """The model's own uncertainty: minus the root of its head's variance, or an ensemble's."""
 
     name = "predicted-std"
     tasks = frozenset({"regression"})
@@ -51,7 +51,7 @@ class Aleatoric(_Sampled):
 
 
 class Total(Epistemic):
-    """Minus the sum of the two."""
+    """Minus the sum of the epistemic and the aleatoric variance."""
 
     name = "total-variance"
 
