@@ -29,6 +29,7 @@ from uqbench.scoring.set_runner import SET_LOSS
 
 log = logging.getLogger(__name__)
 
+COLUMNS = RESULTS
 _DRAWS = "needs several draws per input"
 
 
