@@ -1,6 +1,5 @@
 from .api import dry_run as dry_run
 from .api import evaluate as evaluate
-from .api import freeze as freeze
 from .api import run as run
 from .api import ssl as ssl
 from .base.devices import log_odds as log_odds
@@ -11,6 +10,7 @@ from .base.errors import Skip as Skip
 from .base.progress import progress_bar as progress_bar
 from .base.user_code import CodeFile as CodeFile
 from .board.result import Result as Result
+from .bundles.freezing import freeze as freeze
 from .cache.scans import scanned as scanned
 from .data.dataset import Data as Data
 from .data.dataset import Dataset as Dataset
@@ -70,7 +70,10 @@ from .nets.small_maps import suit_small_maps as suit_small_maps
 from .nets.trainer import Objective as Objective
 from .nets.trainer import Supervised as Supervised
 from .nets.trainer import Trainer as Trainer
-from .running.leaderboards import leaderboard as leaderboard
 from .records.folders import write_csv as write_csv
+from .running.leaderboards import leaderboard as leaderboard
+from .running.rescoring import rescore as rescore
+from .running.verifying import Verification as Verification
+from .running.verifying import verify as verify
 from .stats.resampling import Counts as Counts
 from .stats.risk_coverage import Floats as Floats

@@ -1,4 +1,4 @@
-"""The commands that rank scorers, and the one that freezes a run."""
+"""The commands that rank scorers."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -7,7 +7,7 @@ import typer
 
 from uqbench.cli import options
 from uqbench.cli.options import JOBS, MATRIX, RANKING, RESULTS, SCORING, Names, flag, switch, taking
-from uqbench.cli.reporting import benchmark, reporting, show_jobs
+from uqbench.cli.reporting import benchmark, show_jobs
 
 
 @taking(
@@ -81,22 +81,3 @@ def evaluate(file: Annotated[Path, typer.Argument(metavar="FILE")], **flags: Any
     from uqbench import api
 
     benchmark(api.evaluate, file, file.stem, flags)
-
-
-@taking(
-    **options.WHICH_RUN,
-    data_root=options.DataRoot,
-    plugins=options.Files,
-    out=flag(Path, "--out", "BUNDLE", "Where to write. By default DIR-bundle."),
-    overwrite=options.Overwrite,
-    verbose=options.Verbose,
-)
-def freeze(folder: options.Folder, **flags: Any) -> None:
-    """Bundle a run's splits and weights, so that others can score the very same predictions."""
-    from uqbench import api
-
-    flags["out"] = flags["out"] or f"{folder.resolve()}-bundle"
-    flags["data_root"] = flags["data_root"] and flags["data_root"].absolute()
-    with reporting(verbose=flags.pop("verbose")):
-        out = api.freeze(folder, **options.given(flags))
-    typer.echo(f"The bundle is in {out}. It holds the data itself, labels included.")

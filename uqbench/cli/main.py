@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from uqbench.cli import benchmarks, caches, gates, leaderboards, plugins
+from uqbench.cli import benchmarks, bundles, caches, gates, leaderboards, plugins
 from uqbench.cli.process import own_process
 
 app = typer.Typer(
@@ -38,7 +38,9 @@ for command in (
     benchmarks.evaluate,
     benchmarks.ssl,
     leaderboards.leaderboard,
-    benchmarks.freeze,
+    bundles.freeze,
+    bundles.verify,
+    bundles.rescore,
 ):
     app.command()(command)
 app.command()(caches.cache)
