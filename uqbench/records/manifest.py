@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from uqbench.base.devices import hardware
-from uqbench.base.plugin import Plugin
+from uqbench.base.plugin import Plugin, description
 from uqbench.base.user_code import code_files, file_of, logic_hash, source_hash
 from uqbench.cache.store import Cache
 from uqbench.data.dataset import Split
@@ -106,6 +106,7 @@ def describe(plugin: Plugin, registry: Registry) -> dict[str, Any]:
         # Work in progress changes without a new version.
         "code": None if origin.distribution == "uqbench" else source_hash(type(plugin)),
         "file": file_of(type(plugin)),
+        "description": description(type(plugin)),
         "citation": plugin.citation,
         "options": plugin.options,
     }

@@ -59,6 +59,7 @@ class PluginRecord(Record):
     distribution_version: str
     code: str | None = None
     file: str | None = None
+    description: str = ""
     citation: Any
     options: Options
 
