@@ -6,18 +6,23 @@ import pytest
 from scipy import stats
 
 import uqbench
+from gate_simulations import fit
 from support import saved
 from uqbench import InputError
-from uqbench.gate.promise import find_threshold, promise_in_words
+from uqbench.gate.promise import promise_in_words
 
 
 def table(place, loss, **more):
     return pd.DataFrame({"score:s": -place, "loss": 1.0 * loss, "group": None} | more)
 
 
+def find_threshold(rows, classes=(), risk=0.05, **terms):
+    return fit(rows, classes, risk=risk, **terms).rest
+
+
 def coverage(rows, risk=0.05, **options):
     try:
-        return min(1, -find_threshold(rows, "s", risk, 0.95, **options))
+        return min(1, -find_threshold(rows, risk=risk, **options))
     except InputError:
         return 0
 
@@ -43,21 +48,21 @@ def test_a_tie_is_accepted_whole_or_not_at_all():
     # The top of the tied block is clean only by the order of the rows.
     loss = np.r_[np.zeros(1500), np.ones(500)]
     place = np.r_[np.zeros(500), np.ones(1500)]
-    threshold = find_threshold(table(place, loss), "s", 0.05, 0.95)
+    threshold = find_threshold(table(place, loss))
     assert -1 + 1e-9 < threshold <= 0
-    assert find_threshold(table(np.where(place, np.inf, -np.inf), loss), "s", 0.05, 0.95) > -np.inf
+    assert find_threshold(table(np.where(place, np.inf, -np.inf), loss)) > -np.inf
 
 
 def test_with_no_errors_it_takes_the_binomials_59_samples():
     assert stats.binom.cdf(0, 59, 0.05) < 0.05 < stats.binom.cdf(0, 58, 0.05)
     assert coverage(table(np.linspace(0, 1, 59), np.zeros(59))) == 1
-    with pytest.raises(InputError, match=r"would take about [67]\d calibration samples$"):
-        find_threshold(table(np.linspace(0, 1, 58), np.zeros(58)), "s", 0.05, 0.95)
+    with pytest.raises(InputError, match=r"would take about 59 calibration samples$"):
+        find_threshold(table(np.linspace(0, 1, 58), np.zeros(58)))
 
 
 def test_a_hopeless_risk_says_so():
     with pytest.raises(InputError, match="unlikely to help"):
-        find_threshold(table(np.linspace(0, 1, 500), np.arange(500) % 3 == 0), "s", 0.05, 0.95)
+        find_threshold(table(np.linspace(0, 1, 500), np.arange(500) % 3 == 0))
 
 
 def test_a_class_limit_protects_a_rare_class():
@@ -65,9 +70,9 @@ def test_a_class_limit_protects_a_rare_class():
     place, rare = rng.random(5000), rng.random(5000) < 0.05
     rows = table(place, rare & (place > 0.5), labels=rare.astype(int))
     assert coverage(rows) == 1
-    assert 0.4 < coverage(rows, classes=["a", "b"], class_risks={"b": 0.1}) < 0.56
-    with pytest.raises(InputError, match="for the class 'b'"):
-        find_threshold(rows, "s", 0.05, 0.95, ["a", "b"], {"*": 0.01})
+    assert 0.4 < coverage(rows, classes=["a", "b"], class_risk={"b": 0.1}) < 0.56
+    with pytest.raises(InputError, match="for the class 'b'.* use --miss-rate instead"):
+        find_threshold(rows, ["a", "b"], class_risk=0.01)
 
 
 def test_a_bounded_loss_keeps_its_bound():

@@ -1,6 +1,5 @@
 """The commands that fit and apply a gate."""
 
-import tempfile
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,6 +10,11 @@ from uqbench.cli import options
 from uqbench.cli.options import Names, flag, given, option, taking
 from uqbench.cli.reporting import reporting
 
+_FORMS = {
+    "class_risk": "CLASS=0.1 or 0.1",
+    "miss_rate": "CLASS=0.02 or 0.02",
+    "cost": "defer=1, error=10, CLASS=50 or TRUE:PREDICTED=50",
+}
 _COMMON = {
     "device": options.Device,
     "plugins": options.Files,
@@ -24,33 +28,47 @@ _COMMON = {
         float,
         "--risk",
         "SHARE",
-        "The highest error rate allowed among accepted inputs (default 0.05).",
+        "The highest error rate among accepted inputs. Without --miss-rate or --cost it is 0.05.",
+    ),
+    miss_rate=flag(
+        Names,
+        "--miss-rate",
+        "[CLASS=]SHARE",
+        "The most of a true class, or of each, to accept under another label. Repeatable.",
+    ),
+    cost=flag(
+        Names,
+        "--cost",
+        "WHAT=COST",
+        "The cost of defer, error, missing a CLASS, or TRUE:PREDICTED. Repeatable.",
     ),
     confidence=flag(
-        float, "--confidence", "P", "The confidence level of the risk bound (default 0.95)."
+        float, "--confidence", "P", "The chance that all limits hold together (default 0.95)."
     ),
     class_risk=flag(
         Names, "--class-risk", "[CLASS=]SHARE", "Also bound the risk of one true class, or of each."
     ),
+    method=flag(str, "--method", "NAME", "The gate method. By default it follows from the limits."),
+    sets=flag(str, "--sets", "NAME", "A set method of the run, whose sets apply then gives too."),
     tolerance=flag(float, "--tolerance", "LOSS", "Count a loss above this as an error."),
     seed=flag(int, "--seed", "N", "Which seed's model to use, if each seed trained its own."),
     **options.WHICH_RUN | _COMMON,
 )
 def fit(
     folder: options.Folder,
-    scorer: Annotated[str, option("--scorer", "NAME", "The scorer to put a threshold on.")],
+    scorer: Annotated[str, option("--scorer", "NAME", "A scorer, or best to choose one on probe.")],
     out: Annotated[Path, option("--out", "GATE", "The folder to write the gate to.")],
     **flags: Any,
 ) -> None:
-    """Set a threshold on the calibration split that bounds the error among accepted inputs."""
+    """Set thresholds on the calibration split that bound the errors among accepted inputs."""
     from rich.console import Console
 
-    from uqbench.cli.terminal import show_gate
+    from uqbench.cli.gate_terminal import show_gate
     from uqbench.gate.deployed import Gate
 
     overwrite = flags.pop("overwrite")
     with reporting(verbose=flags.pop("verbose")):
-        flags["class_risk"] = dict(map(_class_risk, flags["class_risk"] or ()))
+        flags |= {key: _pairs(flags[key], key) for key in _FORMS}
         gate = Gate.fit(folder, scorer, **given(flags))
         gate.save(out, overwrite=overwrite)
     show_gate(gate, Console())
@@ -75,7 +93,8 @@ def apply(
     """Accept or defer each image of a folder or .npz, or each row of saved predictions."""
     from uqbench.base.progress import showing_progress
     from uqbench.gate.deployed import Gate
-    from uqbench.records.folders import check_writable, write_csv
+    from uqbench.gate.writing import check_free, write_decisions
+    from uqbench.records.folders import check_writable
 
     predictions, annotations, overwrite = map(
         flags.pop, ("predictions", "annotations", "overwrite")
@@ -86,39 +105,29 @@ def apply(
             path.resolve() for path in (inputs, predictions, annotations) if path
         }:
             raise InputError(f"{out} is a folder or an input; choose another --out")
-        if out.exists() and not _holds_decisions(out):
-            raise InputError(f"{out} exists, and is no table of decisions; choose another --out")
-        if out.exists() and not overwrite:
-            raise InputError(f"{out} exists; choose another --out, or add --overwrite")
+        check_free(out, overwrite=overwrite)
         loaded = Gate.load(gate, **given(flags))
         with showing_progress():
             decisions = loaded.apply(inputs, predictions, annotations=annotations)
-        out.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=out.parent, prefix=".partial-") as scratch:
-            write_csv(decisions, Path(scratch, out.name))
-            Path(scratch, out.name).replace(out)
+        write_decisions(decisions, out, overwrite=overwrite)
     accepted, unscored = (decisions["decision"] == "accept").sum(), decisions["score"].isna().sum()
     counts = f"Accepted {accepted:,} and deferred {len(decisions) - accepted:,}"
     counts += f", of which {unscored:,} could not be scored" if unscored else ""
     typer.echo(f"{counts}. The decisions are in {out}")
 
 
-def _holds_decisions(path: Path) -> bool:
-    """Tell an earlier table by its header. An empty file has nothing to lose."""
-    from uqbench.gate.deployed import COLUMNS
+def _pairs(texts: Names, key: str) -> dict[str, float]:
+    """Read a repeated flag of `NAME=NUMBER`. A limit without a name is for every class."""
+    from uqbench.gate.costs import EVERY_CLASS
 
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        first = file.readline(1000)
-    return not first or first.rstrip() == ",".join(COLUMNS).encode()
-
-
-def _class_risk(text: str) -> tuple[str, float]:
-    from uqbench.gate.promise import EVERY_CLASS
-
-    name, _, risk = text.rpartition("=")
-    try:
-        return name or EVERY_CLASS, float(risk)
-    except ValueError:
-        raise InputError(f"--class-risk takes CLASS=0.1 or 0.1, not {text!r}") from None
+    pairs, shown = dict[str, float](), f"--{key.replace('_', '-')}"
+    for text in texts or ():
+        name, _, number = text.rpartition("=")
+        try:
+            value = float(number if name or key != "cost" else "")
+        except ValueError:
+            raise InputError(f"{shown} takes {_FORMS[key]}, not {text!r}") from None
+        if (name or EVERY_CLASS) in pairs:
+            raise InputError(f"{shown} is given twice for {name or 'every class'}; keep one")
+        pairs[name or EVERY_CLASS] = value
+    return pairs

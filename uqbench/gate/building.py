@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from uqbench.base.errors import InputError
-from uqbench.base.user_code import same_code
+from uqbench.base.user_code import code_files, logic_hash, logic_of_file, same_code
 from uqbench.cache.tensor_files import read_state
 from uqbench.gate.scoring import Scoring
 from uqbench.kinds.registry import Registry
@@ -34,7 +34,8 @@ def gate_plan(
     """Look the gate's plugins up. A file that the user did not name must be the one that ran."""
     if not manifest.model_setting and (model is not None or weights is not None):
         raise InputError("this gate was fitted on saved predictions, so it takes no model")
-    adopt_plugins(registry, manifest.plugin_files, manifest.code, folder)
+    hashes = despite_comments(manifest.plugin_files, manifest.logic, manifest.code)
+    adopt_plugins(registry, manifest.plugin_files, hashes, folder)
     columns = manifest.settings["score_columns"]
     named = zip(columns, column_scorers(columns, registry.names(Scorer)), strict=True)
     own: Options = {
@@ -47,8 +48,16 @@ def gate_plan(
         # These weights are the result, and not a start.
         trains = {"train": False} if manifest.model_setting.get("train") else {}
         own["model"] = {"weights": weights} | trains
-    plan = replay(folder, stored, own, model=model, hashes=manifest.code, registry=registry)
+    plan = replay(folder, stored, own, model=model, hashes=hashes, registry=registry)
     return replace(plan, task=plan.task.as_of(manifest.task_version))
+
+
+def despite_comments(files: dict[str, str], logic: Hashes, hashes: Hashes) -> Hashes:
+    """Renew the hashes of scorers' files in which only comments, docstrings or layout changed."""
+    for name, file in files.items():
+        if hashes.get(file) and logic.get(name) and logic_of_file(Path(file)) == logic[name]:
+            hashes = hashes | code_files(file)
+    return hashes
 
 
 def adopt_plugins(registry: Registry, files: dict[str, str], hashes: Hashes, folder: Path) -> None:
@@ -79,11 +88,13 @@ def own_network(manifest: GateManifest, plan: Plan, file: Path, *, given: bool) 
 def build_scoring(
     manifest: GateManifest, plan: Plan, network: Network | None, files: Mapping[str, Path]
 ) -> Scoring:
-    """Restore the scorer from the `files` of it and its members."""
-    alias = manifest.scorer
-    own = next(entry for entry in plan.entries if entry.alias == alias)
-    own = own.without({entry.alias for entry in own.with_members()} - manifest.versions.keys())
-    involved = list(own.with_members())
+    """Restore the scorer and any set method from the `files` of them and their members."""
+    scorer = next(entry for entry in plan.entries if entry.alias == manifest.scorer)
+    own, *sets = (
+        one.without({entry.alias for entry in one.with_members()} - manifest.versions.keys())
+        for one in (scorer, *plan.sets)
+    )
+    involved = [entry for one in (own, *sets) for entry in one.with_members()]
     for entry in involved:
         version, code = manifest.versions[entry.alias]
         if str(entry.scorer.version) != str(version):
@@ -91,11 +102,14 @@ def build_scoring(
                 f"the threshold was set with version {version} of {entry.alias}, "
                 f"but this is version {entry.scorer.version}"
             )
-        if not same_code(code, type(entry.scorer)):
+        logic, kind = manifest.logic.get(entry.scorer.name), type(entry.scorer)
+        if not (same_code(code, kind) or (logic and logic == logic_hash(kind))):
             raise InputError(
                 f"the code of {entry.alias} has changed since its scores were made; "
                 "restore it, or run again"
             )
     states = {e.alias: read_state(files[e.alias]) for e in involved if files[e.alias].is_file()}
     # Inputs are held to the test of the reading only if the calibration rows passed it.
-    return Scoring(plan, own, network, states, reviews=manifest.reviewed)
+    return Scoring(
+        plan, own, network, states, reviews=manifest.reviewed, sets=next(iter(sets), None)
+    )

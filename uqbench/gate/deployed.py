@@ -5,13 +5,14 @@ import io
 import logging
 import threading
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import repeat
 from pathlib import Path
 from typing import Any, Self
 
 import pandas as pd
 from torch import Tensor
 
-from uqbench.base.errors import DataError
+from uqbench.base.errors import DataError, InputError
 from uqbench.base.progress import progress_bar
 from uqbench.base.user_code import with_absolute_files
 from uqbench.board.presenters import Presenters
@@ -19,10 +20,22 @@ from uqbench.cache.tensor_files import read_state, write_state
 from uqbench.data.dataset import Split
 from uqbench.data.misreading import MisreadError
 from uqbench.gate.building import build_scoring, gate_plan, not_the_model, own_network, state_file
-from uqbench.gate.fitting import choose_job, describe, set_threshold, trial_image
+from uqbench.gate.cautions import cautions
+from uqbench.gate.fitting import (
+    choose_job,
+    choose_scorer,
+    describe,
+    make_promise,
+    require_calibration,
+    require_sets,
+    trial_image,
+)
 from uqbench.gate.inputs import Reader, as_gate_error
-from uqbench.gate.promise import EVERY_CLASS, class_name, promise_in_words
+from uqbench.gate.promise import promise_in_words
 from uqbench.gate.scoring import Scoring
+from uqbench.gate.tables import confusion_matrix
+from uqbench.gate.terms import ByClass, Terms
+from uqbench.kinds.gate_method import Thresholds
 from uqbench.kinds.writer import Writer
 from uqbench.planning.locations import data_folders
 from uqbench.records.folders import reading, write_csv, write_manifest, writing
@@ -44,6 +57,7 @@ log = logging.getLogger(__name__)
 WEIGHTS = "weights.safetensors"
 TRIAL = "trial.safetensors"
 COLUMNS = ["id", "prediction", "score", "probability", "decision", "reason"]
+SET = "set"
 
 
 class Gate:
@@ -59,26 +73,43 @@ class Gate:
         self.record = manifest
         self.manifest = manifest.as_dict()
         """What `manifest.json` holds."""
-        self.threshold = float(manifest.threshold)
-        """The lowest score that is accepted."""
-        self.by_split, self.by_class = (
-            pd.read_json(io.StringIO(table), dtype=False)
-            for table in (manifest.by_split, manifest.by_class)
+        own = list(map(float, manifest.class_thresholds))
+        self._thresholds = Thresholds(float(manifest.threshold), dict(enumerate(own)))
+        self.threshold = None if own else self._thresholds.rest
+        """The lowest score that is accepted, if that is the same for every prediction."""
+        self.thresholds = dict(zip(manifest.classes, own or repeat(self.threshold), strict=False))
+        """The lowest score that is accepted, for each predicted class."""
+        self.by_split, self.by_class, self.by_limit = map(
+            _table, (manifest.by_split, manifest.by_class, manifest.by_limit)
         )
         self._scoring, self._trial, self._data = scoring, trial, data
         self._reader = Reader(scoring.plan, manifest)
         # Seeding and hooks are global, so calls from several threads take turns.
         self._turn = threading.Lock()
 
+    @property
+    def confusion(self) -> pd.DataFrame:
+        """On test, how many of each true class were accepted under each label, or `deferred`."""
+        return confusion_matrix(_table(self.record.confusion), self.record.classes)
+
+    @property
+    def cautions(self) -> list[str]:
+        """A sentence for each limit that the test split breaks."""
+        return list(cautions(self.record, self.by_limit, self.by_class))
+
     @classmethod
     def fit(
         cls,
         folder: str | Path,
         scorer: str,
-        risk: float = 0.05,
+        risk: float | None = None,
         *,
         confidence: float = 0.95,
-        class_risk: Mapping[str, float] | float | None = None,
+        miss_rate: ByClass = None,
+        class_risk: ByClass = None,
+        cost: Mapping[str, float] | None = None,
+        method: object = None,
+        sets: str | None = None,
         tolerance: float | None = None,
         seed: int | None = None,
         dataset: str | None = None,
@@ -87,21 +118,27 @@ class Gate:
         plugins: Sequence[object] = (),
         device: str = "auto",
     ) -> Self:
-        """Set the threshold on the calibration split of the results in `folder`.
+        """Set the thresholds on the calibration split of the results in `folder`.
 
+        `scorer` may be `best`, which is chosen on probe. `risk` is 0.05 unless a `miss_rate` or a
+        `cost` is given. A limit per class is a dict by the classes' names, or one number for each.
+        `sets` names one of the run's set methods, whose sets `apply` then returns too.
         `dataset`, `model` and `seed` say which model is meant where there are several. `model`
         and `plugins` also hand over again what the run was given as Python objects.
         """
+        terms = Terms.of(risk, confidence, class_risk, miss_rate, cost, tolerance)
         code = with_absolute_files(model) if is_code(model) else None
         run = one_run(Path(folder).expanduser(), dataset, model, data_may_move=False)
         require_enough_for("gate", run.folder, run.manifest)
         job, registry = choose_job(run, seed), adopting(plugins)
-        every = {} if class_risk is None else {EVERY_CLASS: class_risk}
-        limits: Any = class_risk if isinstance(class_risk, Mapping) else every
-        promise = set_threshold(run, job, scorer, risk, confidence, limits, tolerance)
+        require_calibration(run, job, terms)
+        if sets is not None:
+            require_sets(run, job, sets)
+        alias, others = choose_scorer(run, job, scorer, terms, registry)
+        promise = make_promise(run, job, alias, terms, method, registry).updated(chosen_from=others)
         weights = weights and Path(weights).expanduser().absolute()
         with where_it_ran(run):
-            manifest = describe(run, job.seed, promise, registry)
+            manifest = describe(run, job.seed, promise, sets, registry)
             plan = gate_plan(manifest, run.folder, registry, code, device, weights)
             network = base_network(run, job.seed, plan) if plan.model else None
             files = {alias: run.state_file(job.seed, alias) for alias in manifest.versions}
@@ -161,6 +198,12 @@ class Gate:
                 write_state(new / TRIAL, {"image": self._trial})
             write_csv(self.by_split, new / "splits.csv")
             write_csv(self.by_class, new / "classes.csv")
+            write_csv(self.by_limit, new / "limits.csv")
+            if not (matrix := self.confusion).empty:
+                write_csv(matrix.reset_index(allow_duplicates=True), new / "confusion.csv")
+            if self.threshold is None:
+                listed = pd.DataFrame(self.thresholds.items(), columns=["prediction", "threshold"])
+                write_csv(listed, new / "thresholds.csv")
             presenters = Presenters()
             for writer in self._scoring.plan.registry.installed(Writer):
                 if writer.of_gates:
@@ -190,7 +233,8 @@ class Gate:
                     rows += self._decide(split.take(chosen), classes)
                     advance(len(chosen))
         by_id = {row[0]: row for row in rows}
-        table = pd.DataFrame([by_id[name] for name in read.ids], columns=COLUMNS)
+        table = pd.DataFrame([by_id[name] for name in read.ids], columns=[*COLUMNS, SET])
+        table = table if self._scoring.sets else table.drop(columns=SET)
         return table.assign(id=read.shown or read.ids).astype(
             {"score": float, "probability": float}
         )
@@ -210,17 +254,30 @@ class Gate:
         return rows + [_deferred(name, reason) for name, reason in suspect.items()]
 
     def _scored(self, batch: Split, classes: Sequence[str]) -> Iterator[tuple[Any, ...]]:
-        scores, predictions = self._scoring(batch, self.threshold)
+        thresholds, task = self._thresholds, self._scoring.plan.task
+        scores, predictions, sets = self._scoring(batch, thresholds.lowest, classes)
         chances = [None] * len(batch) if scores.probability is None else scores.probability.tolist()
-        for name, found, score, chance in zip(
-            batch.ids, predictions, scores.score.tolist(), chances, strict=True
+        if thresholds.by_class and not self._scoring.network and None in predictions:
+            raise InputError("this gate has a threshold for each class, so it needs predictions")
+        accepted = thresholds.accepts(scores.score.numpy(), predictions)
+        which = "the threshold" + " of its class" * bool(thresholds.by_class)
+        for name, found, score, chance, accept, own in zip(
+            batch.ids,
+            predictions,
+            scores.score.tolist(),
+            chances,
+            accepted,
+            sets or repeat(None),
+            strict=False,
         ):
-            prediction = class_name(classes, found) if isinstance(found, int) else found
-            decision, how = (
-                ("accept", "reaches") if score >= self.threshold else ("defer", "is below")
-            )
-            yield name, prediction, score, chance, decision, f"the score {how} the threshold"
+            prediction = None if found is None else task.name_prediction(found, classes)
+            decision, how = ("accept", "reaches") if accept else ("defer", "is below")
+            yield name, prediction, score, chance, decision, f"the score {how} {which}", own
+
+
+def _table(stored: str) -> pd.DataFrame:
+    return pd.read_json(io.StringIO(stored), dtype=False)
 
 
 def _deferred(name: str, reason: str) -> tuple[Any, ...]:
-    return name, None, None, None, "defer", reason
+    return name, None, None, None, "defer", reason, None

@@ -2,17 +2,21 @@
 
 import logging
 import re
-from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import asdict
 
 from torch import Tensor
 
 from uqbench.base.errors import InputError, explain
 from uqbench.base.settings import suggest
 from uqbench.base.user_code import code_files, with_absolute_files
-from uqbench.gate.building import adopt_plugins
-from uqbench.gate.promise import by_class, by_split, find_threshold, has_groups, threshold_in_words
+from uqbench.gate.building import adopt_plugins, despite_comments
+from uqbench.gate.choosing import BEST, by_merit, find_method, solve
+from uqbench.gate.promise import thresholds_in_words
+from uqbench.gate.tables import class_table, confusion_counts, decided, limit_table, split_table
+from uqbench.gate.terms import Terms, has_groups
 from uqbench.kinds.registry import Registry
+from uqbench.kinds.sampler import Sampler
+from uqbench.kinds.scorer import Scorer
 from uqbench.records.privacy import shared_title, without_checkpoints
 from uqbench.records.replay import (
     portable_settings,
@@ -26,6 +30,7 @@ from uqbench.records.runs import Run
 from uqbench.records.schema import GateManifest, Promise, RunManifest
 from uqbench.scoring.job import Job
 from uqbench.scoring.score_table import SCORE
+from uqbench.scoring.set_runner import SET_LOSS
 
 log = logging.getLogger(__name__)
 
@@ -51,76 +56,127 @@ def choose_job(run: Run, seed: int | None) -> Job:
     return jobs[seed]
 
 
-def set_threshold(
-    run: Run,
-    job: Job,
-    alias: str,
-    risk: float,
-    confidence: float,
-    class_risks: Mapping[str, float],
-    tolerance: float | None,
-) -> Promise:
-    """Return the promise, its threshold, and what that does on each split and class."""
-    manifest, splits = run.manifest, job.samples
-    if alias not in manifest.plugins.scorers:
-        raise InputError(f"{run.title} has no scorer {alias!r}. {suggest(alias, manifest.ranked)}")
-    if "calibration" not in splits:
+def require_calibration(run: Run, job: Job, terms: Terms) -> None:
+    """Refuse a run on which no gate can rest, whatever its scorer."""
+    manifest = run.manifest
+    if "calibration" not in job.samples:
         raise InputError(
             f"{run.title} has no calibration split. Run it with --set splits.calibration=0.1, "
             f"or evaluate with --calibration FILE{_on_calibration(manifest)}"
         )
-    if problem := splits["calibration"].problems.get(SCORE + alias):
-        raise InputError(f"{alias} has no scores: {explain(problem)}")
     for overlap in filter(_OVERLAP.match, manifest.notes):
         raise InputError(
             f"the calibration split of {run.title} is not held out, so no bound can rest on it. "
             f"{overlap} Run it again, which leaves those rows out"
         )
-    if tolerance is None and manifest.loss_kind == "unbounded":
+    if terms.tolerance is None and manifest.loss_kind == "unbounded":
         raise InputError("this loss has no bound; say with --tolerance how large an error may be")
-    if tolerance is not None:
-        if manifest.loss_kind == "binary":
-            raise InputError("--tolerance does not apply to classification; leave it out")
-        splits = {
-            role: replace(one, table=one.table.assign(loss=1.0 * (one.table["loss"] > tolerance)))
-            if "loss" in one.table
-            else one
-            for role, one in splits.items()
-        }
-    classes, table = manifest.classes, splits["calibration"].table
+    if terms.tolerance is not None and manifest.loss_kind == "binary":
+        raise InputError("--tolerance does not apply to classification; leave it out")
+
+
+def choose_scorer(
+    run: Run, job: Job, alias: str, terms: Terms, registry: Registry
+) -> tuple[str, list[str]]:
+    """Return the scorer to put a threshold on, and those that it was chosen from."""
+    manifest = run.manifest
+    if alias == BEST and alias not in manifest.plugins.scorers:
+        able = [one for one in manifest.ranked if _can_be_held(run, job, one, registry)]
+        ranked = by_merit(run, job, able, terms)
+        return ranked[0], [one for one in able if one in ranked]
+    if alias not in manifest.plugins.scorers or alias in manifest.sets:
+        hint = suggest(alias, [*manifest.ranked, BEST])
+        raise InputError(f"{run.title} has no scorer {alias!r}. {hint}")
+    if problem := job.samples["calibration"].problems.get(SCORE + alias):
+        raise InputError(f"{alias} has no scores: {explain(problem)}")
+    return alias, []
+
+
+def make_promise(
+    run: Run, job: Job, alias: str, terms: Terms, method: object, registry: Registry
+) -> Promise:
+    """Return the promise, its thresholds, and what those do on each split and class."""
+    table = job.samples["calibration"].table
+    request = terms.request(table, job.probe, alias, run.manifest.classes)
+    plugin, classes = find_method(registry, method, request.kinds), request.classes
     try:
-        threshold = find_threshold(table, alias, risk, confidence, classes, class_risks)
+        found = solve(plugin, request, alias)
     except InputError as error:
-        raise InputError(f"{error}{_on_calibration(manifest)}") from None
-    return Promise(
-        scorer=alias,
-        risk=risk,
-        class_risks=dict(class_risks),
-        confidence=confidence,
-        tolerance=tolerance,
-        threshold=repr(threshold),
-        threshold_in_words=threshold_in_words(table, alias, threshold),
-        grouped=has_groups(table),
-        by_split=by_split(splits, alias, threshold).to_json(orient="records"),
-        by_class=by_class(splits, alias, threshold, classes).to_json(orient="records"),
+        raise InputError(f"{error}{_on_calibration(run.manifest)}") from None
+    splits = decided(job.samples, alias, found, terms, classes)
+    tables = {
+        "by_split": split_table(splits, request.defer_cost),
+        "by_class": class_table(splits, classes),
+        "by_limit": limit_table(splits, request.limits),
+        "confusion": confusion_counts(splits, classes),
+    }
+    own = (found.by_class.get(number, found.rest) for number in range(len(classes)))
+    return Promise.model_validate(
+        asdict(terms)
+        | {name: table.to_json(orient="records") for name, table in tables.items()}
+        | {
+            "scorer": alias,
+            "method": plugin.name,
+            "threshold": repr(float(found.rest)),
+            "class_thresholds": [repr(float(one)) for one in own if found.by_class],
+            "threshold_in_words": thresholds_in_words(table, alias, found, classes),
+            "grouped": has_groups(table),
+        }
     )
 
 
-def describe(run: Run, seed: int, promise: Promise, registry: Registry) -> GateManifest:
+def _can_be_held(run: Run, job: Job, alias: str, registry: Registry) -> bool:
+    """Tell whether a scorer has scores, and whether a gate could restore it and its members."""
+    plugins = run.manifest.plugins
+    scorers = {one.name: one for one in registry.installed(Scorer)}
+    samplers = registry.names(Sampler)
+    for name in plugins.with_members(alias):
+        own = plugins.scorers[name]
+        learns = scorers.get(own.name, Scorer).fit is not Scorer.fit
+        stateless = learns and scorers[own.name].state_dict is Scorer.state_dict
+        known = own.sampler and own.sampler["name"] in samplers
+        if stateless or (known and registry.create(Sampler, own.sampler).prepares):
+            return False
+    return SCORE + alias in job.samples["calibration"].table
+
+
+def require_sets(run: Run, job: Job, alias: str) -> None:
+    """Refuse a set method that the run did not calibrate."""
+    if not run.manifest.sets:
+        raise InputError(f"{run.title} has no prediction sets; run it again with --sets {alias}")
+    if alias not in run.manifest.sets:
+        hint = suggest(alias, run.manifest.sets)
+        raise InputError(f"{run.title} has no set method {alias!r}. {hint}")
+    if problem := job.samples["test"].problems.get(SET_LOSS + alias):
+        raise InputError(f"{alias} has no sets: {explain(problem)}")
+    if not run.state_file(job.seed, alias).is_file():
+        raise InputError(
+            f"the thresholds of {alias} are not in this folder; use that of its own run"
+        )
+
+
+def describe(
+    run: Run, seed: int, promise: Promise, sets: str | None, registry: Registry
+) -> GateManifest:
     """Add the settings that rebuild the model and the scorer. Call it where the run ran."""
     manifest, record, alias = run.manifest, run.record(seed), promise.scorer
     plugins, hashes = manifest.plugins, manifest.origin.code
-    scorers = {name: plugins.scorers[name] for name in plugins.with_members(alias)}
+    held = [alias, *([sets] if sets else [])]
+    scorers = {name: plugins.scorers[name] for one in held for name in plugins.with_members(one)}
     options = {
-        name: record.scorer_options.get(name, {}) | ({} if name == one.name else {"use": one.name})
+        name: (one.options if name == sets else record.scorer_options.get(name, {}))
+        | ({} if name == one.name else {"use": one.name})
         for name, one in scorers.items()
     }
     require_plain(options, f"an option of {alias}", "a name, in a new run")
     used = [*scorers.values(), *plugins.samplers, plugins.task, plugins.model]
     files = {one.name: one.file for one in used if one and one.file}
+    logic = {one.name: one.logic for one in scorers.values() if one.logic}
+    hashes = despite_comments(files, logic, hashes)
     adopt_plugins(registry, files, hashes, run.folder)
+    of_sets = {"sets": [sets], "set_method": {sets: options.pop(sets)}} if sets else {}
     settings = portable_settings(manifest, registry) | {"scorers": [alias], "scorer": options}
-    settings = with_absolute_files(settings)
+    settings = with_absolute_files(settings | of_sets)
     setting = with_absolute_files(manifest.config.model) if plugins.model else None
     needed, trial = code_files([settings, setting, files]), record.trial
     return GateManifest(
@@ -135,6 +191,8 @@ def describe(run: Run, seed: int, promise: Promise, registry: Registry) -> GateM
         task_version=plugins.task.version,
         model_setting=setting,
         versions={name: [one.version, one.code] for name, one in scorers.items()},
+        logic=logic,
+        sets={"method": sets, "coverage": scorers[sets].options["coverage"]} if sets else None,
         plugin_files=files,
         code={file: code for file, code in hashes.items() if file in needed},
         **promise.as_dict() | manifest.only(*_COPIED),

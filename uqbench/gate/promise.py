@@ -1,82 +1,112 @@
-"""Choose a gate's threshold on the calibration split, and show what it does elsewhere."""
+"""Say in words what a gate accepts, and what it promises."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from uqbench.base.errors import InputError
-from uqbench.base.settings import suggest
-from uqbench.data.dataset import SHIFT, is_labelled
-from uqbench.records.schema import Promise
-from uqbench.scoring.score_table import PROBABILITY, SCORE, ScoreTable
-from uqbench.stats.resampling import units
+from uqbench.gate.choosing import find_threshold
+from uqbench.gate.costs import EVERY_CLASS
+from uqbench.gate.tables import by_split
+from uqbench.gate.terms import has_classes
+from uqbench.kinds.gate_method import Mask, Thresholds
+from uqbench.kinds.task import class_name
+from uqbench.records.schema import GateManifest
+from uqbench.scoring.score_table import PROBABILITY, SCORE
 from uqbench.stats.risk_coverage import Floats
-from uqbench.stats.thresholds import Limit, Search
 
-EVERY_CLASS = "*"
-_FEWEST_SHOWN = 20
+__all__ = [
+    "by_split",
+    "class_name",
+    "find_threshold",
+    "has_classes",
+    "promise_in_words",
+    "thresholds_in_words",
+]
+_MOST_LISTED = 4
 _OWN_SCALE = "(on the scorer's own scale, as in the score column)"
 
 
-def find_threshold(
-    table: pd.DataFrame,
-    alias: str,
-    risk: float,
-    confidence: float,
-    classes: Sequence[str] = (),
-    class_risks: Mapping[str, float] | None = None,
-) -> float:
-    """Return the lowest score to accept, or raise how much data a promise would take."""
-    score, loss = table[SCORE + alias].to_numpy(), table["loss"].to_numpy()
-    if loss.min() < 0 or loss.max() > 1:
-        raise InputError("a gate needs a loss in [0, 1]; give --tolerance to count larger errors")
-    limits = {"": Limit(risk, np.ones(len(table), bool))}
-    limits |= _class_limits(table, classes, class_risks or {})
-    for value in (confidence, *(limit.risk for limit in limits.values())):
-        if not 0 < value < 1:
-            raise InputError(
-                f"a risk or confidence lies between 0 and 1, such as 0.05; not {value}"
+def thresholds_in_words(
+    table: pd.DataFrame, alias: str, thresholds: Thresholds, classes: Sequence[str]
+) -> str:
+    """Give the one threshold with its unit, or say what is accepted of each predicted class."""
+    if not thresholds.by_class:
+        return _with_unit(table, alias, thresholds.rest)
+    if len(classes) > _MOST_LISTED:
+        return f"an input whose {alias} score reaches the threshold of its predicted class"
+
+    def when(number: int) -> str:
+        least = thresholds.by_class.get(number, thresholds.rest)
+        if math.isinf(least):
+            return "always" if least < 0 else "never"
+        own = table[table["predictions"] == number]
+        return f"if its {alias} score is at least {_with_unit(own, alias, least)}"
+
+    listed = "; ".join(f"of {name!r} {when(number)}" for number, name in enumerate(classes))
+    return f"a prediction {listed}"
+
+
+def promise_in_words(gate: GateManifest) -> str:
+    """Say what a gate promises."""
+    return " ".join(_sentences(gate))
+
+
+def _sentences(gate: GateManifest) -> Iterator[str]:
+    if len(gate.chosen_from) > 1:
+        yield f"Of {', '.join(gate.chosen_from)}, the best scorer on probe is {gate.scorer}."
+    least = gate.threshold_in_words or f"{gate.threshold} {_OWN_SCALE}"
+    which = f"an input whose {gate.scorer} score is at least {least}"
+    which = least if gate.class_thresholds else which
+    if {*map(float, gate.class_thresholds or [gate.threshold])} == {-math.inf}:
+        meets = "that costs the least" if gate.costs else "the model alone meets the limit"
+        which = f"every input, since {meets}"
+    yield f"The gate accepts {which}."
+    if limits := list(_limits(gate)):
+        text = f"With probability {100 * gate.confidence:g}%, {'; and '.join(limits)}"
+        if gate.grouped:
+            text += (
+                ", where each group counts the same, whatever its size: it is the rate for one "
+                "input drawn from a random group. Over all inputs it can be higher, if large "
+                "groups are worse"
             )
-
-    def search(chosen: Sequence[Limit]) -> Search:
-        return Search(score, loss, units(table), chosen, confidence)
-
-    together = search(list(limits.values()))
-    if (threshold := together.threshold()) is not None:
-        return threshold
-    alone = (name for name, limit in limits.items() if search([limit]).threshold() is None)
-    name = next(alone, "")
-    limit, whose = limits[name], name and f" for the class {name!r}"
-    failure = (
-        f"{alias} cannot promise a risk of {limit.risk:g}{whose} at {confidence:.4g} confidence "
-        f"from {len(table):,} calibration samples. "
-    )
-    if has_groups(table):
-        failure += f"They are in {table['group'].nunique():,} groups, and each counts as one. "
-    if name:
-        failure += (
-            f"Only the {limit.rows.sum():,} of that class count, "
-            "so a class risk needs many more samples than an overall one. "
+        yield f"{text}. That holds for inputs from the same distribution as the calibration split."
+    if gate.costs:
+        costs = ", ".join(f"{key}={cost:g}" for key, cost in gate.costs.items())
+        aim = "Within the limits, it" if limits else "It promises no error rate, and"
+        yield f"{aim} is set for the least cost on the calibration split ({costs})."
+    if gate.sets:
+        yield (
+            f"Each input also gets a set from {gate.sets['method']}, whose coverage is "
+            f"{100 * gate.sets['coverage']:g}% on average over all inputs, accepted or not."
         )
-    if needed := together.samples_needed():
-        hint = f"At the error rates seen, it would take about {needed:,} calibration samples"
-        raise InputError(failure + hint)
-    ranked = loss[limit.rows][np.argsort(-score[limit.rows])]
-    least = (ranked.cumsum() / np.arange(1, len(ranked) + 1))[
-        min(_FEWEST_SHOWN, len(ranked)) - 1 :
-    ].min()
-    raise InputError(
-        failure
-        + f"More data is unlikely to help: the lowest risk at any threshold is {least:.3g}. "
-        "Allow more risk, or use a better scorer or model"
-    )
+    if gate.tolerance is not None:
+        yield f"An error is a loss above {gate.tolerance:g}."
 
 
-def threshold_in_words(table: pd.DataFrame, alias: str, threshold: float) -> str:
+def _limits(gate: GateManifest) -> Iterator[str]:
+    overall = [] if gate.risk is None else [f"{100 * gate.risk:g}%"]
+    if risks := overall + _by_class(gate.class_risks, "in"):
+        yield f"the risk among accepted inputs is at most {', and '.join(risks)}"
+    if gate.miss_rates and gate.by_class == "[]":
+        yield (
+            f"at most {100 * gate.miss_rates[EVERY_CLASS]:g}% of an input's true labels are "
+            "missed on average, where a deferred input misses none"
+        )
+    elif misses := _by_class(gate.miss_rates, "of"):
+        yield f"at most {' and '.join(misses)} is accepted under another label"
+
+
+def _by_class(limits: Mapping[str, float], word: str) -> list[str]:
+    each = "each other class" if len(limits) > 1 else "each class"
+    return [
+        f"{100 * limits[name]:g}% {word} {each if name == EVERY_CLASS else f'class {name}'}"
+        for name in sorted(limits, key=EVERY_CLASS.__eq__)
+    ]
+
+
+def _with_unit(table: pd.DataFrame, alias: str, threshold: float) -> str:
     """Give a threshold with its unit, and with the probability that decides the same, if one does.
 
     Both have the digits to reproduce the decisions on these rows.
@@ -86,7 +116,7 @@ def threshold_in_words(table: pd.DataFrame, alias: str, threshold: float) -> str
     score = table[SCORE + alias].to_numpy()
     accepted = score >= threshold
     number = _written(threshold, score, accepted) or repr(threshold)
-    if PROBABILITY + alias not in table or math.isinf(threshold):
+    if PROBABILITY + alias not in table or math.isinf(threshold) or table.empty:
         return f"{number} {_OWN_SCALE}"
     chance = table[PROBABILITY + alias].to_numpy()
     if np.allclose(chance, score):
@@ -101,107 +131,6 @@ def threshold_in_words(table: pd.DataFrame, alias: str, threshold: float) -> str
     return f"{number} {unit}"
 
 
-def promise_in_words(gate: Promise) -> str:
-    """Say what a gate promises."""
-    least = gate.threshold_in_words or f"{gate.threshold} {_OWN_SCALE}"
-    which = f"an input whose {gate.scorer} score is at least {least}"
-    if float(gate.threshold) == -math.inf:
-        which = "every input, since the model alone meets the limit"
-    text = (
-        f"The gate accepts {which}. With probability {100 * gate.confidence:g}%, the risk "
-        f"among accepted inputs is at most {100 * gate.risk:g}%"
-    )
-    for name, risk in gate.class_risks.items():
-        text += (
-            f", and {100 * risk:g}% in {'each class' if name == EVERY_CLASS else f'class {name}'}"
-        )
-    if gate.grouped:
-        text += (
-            ", where each group counts the same, whatever its size: it is the risk for one input "
-            "drawn from a random group. Over all inputs it can be higher, if large groups are worse"
-        )
-    tolerance = gate.tolerance
-    error = "" if tolerance is None else f" An error is a loss above {tolerance:g}."
-    condition = "That holds for inputs from the same distribution as the calibration split."
-    return f"{text}. {condition}{error}"
-
-
-def by_split(splits: Mapping[str, ScoreTable], alias: str, threshold: float) -> pd.DataFrame:
-    """Tabulate coverage and risk on each split. Every accepted OOD sample is an error."""
-    rows = [
-        {
-            "split": role,
-            **_outcome(table if is_labelled(role) else table.assign(loss=1.0), alias, threshold),
-        }
-        for role, samples in splits.items()
-        if SCORE + alias in (table := samples.table)
-    ]
-    return pd.DataFrame(rows)
-
-
-def by_class(
-    splits: Mapping[str, ScoreTable], alias: str, threshold: float, classes: Sequence[str]
-) -> pd.DataFrame:
-    """Tabulate the same for each true class, on the labelled splits that are not shifted."""
-    rows = [
-        {"split": role, "class": class_name(classes, number), **_outcome(own, alias, threshold)}
-        for role, samples in splits.items()
-        if is_labelled(role) and not role.startswith(SHIFT) and has_classes(samples.table, classes)
-        for number, own in samples.table.groupby("labels")
-    ]
-    return pd.DataFrame(rows)
-
-
-def has_classes(table: pd.DataFrame, classes: Sequence[str]) -> bool:
-    """Tell whether each sample has one true class."""
-    return bool(classes) and "labels" in table and table["labels"].dtype.kind == "i"
-
-
-def has_groups(table: pd.DataFrame) -> bool:
-    """Tell whether samples come in groups."""
-    return bool(table["group"].notna().any())
-
-
-def class_name(classes: Sequence[str], number: Any) -> str:
-    """Name a class. A supplied model may have outputs beyond the data's classes."""
-    return classes[number] if 0 <= number < len(classes) else f"output {number}"
-
-
-def _outcome(table: pd.DataFrame, alias: str, threshold: float) -> dict[str, Any]:
-    accepted = table.loc[table[SCORE + alias] >= threshold, "loss"]
-    outcome = {
-        "samples": len(table),
-        "accepted": len(accepted),
-        "coverage": len(accepted) / len(table),
-        "accepted_errors": accepted.sum(),
-        "risk": accepted.mean(),
-    }
-    if has_groups(table) and len(accepted):
-        weights = 1 / table.groupby("group")["loss"].transform("size")[accepted.index]
-        outcome["risk_per_group"] = np.average(accepted, weights=weights)
-    return outcome
-
-
-def _written(least: float, values: Floats, accepted: NDArray[np.bool_]) -> str | None:
+def _written(least: float, values: Floats, accepted: Mask) -> str | None:
     texts = (f"{least:.{digits}g}" for digits in range(9, 18))
     return next((text for text in texts if np.array_equal(values >= float(text), accepted)), None)
-
-
-def _class_limits(
-    table: pd.DataFrame, classes: Sequence[str], risks: Mapping[str, float]
-) -> dict[str, Limit]:
-    if not risks:
-        return {}
-    if not has_classes(table, classes):
-        raise InputError("limits per class need a task with one class per sample")
-    labels, named = table["labels"].to_numpy(), dict(risks)
-    if EVERY_CLASS in named:
-        named = dict.fromkeys(classes, named.pop(EVERY_CLASS)) | named
-    limits = {}
-    for name, risk in named.items():
-        if name not in classes:
-            raise InputError(f"there is no class {name!r}. {suggest(name, classes)}")
-        limits[name] = Limit(risk, labels == classes.index(name))
-        if not limits[name].rows.any():
-            raise InputError(f"the calibration split has no sample of the class {name!r}")
-    return limits

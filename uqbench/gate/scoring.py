@@ -1,9 +1,9 @@
 """Run a gate's model and scorer on new inputs."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -19,15 +19,24 @@ from uqbench.kinds.scorer import Scorer
 from uqbench.nets.network import Network
 from uqbench.planning.plan import Plan
 from uqbench.planning.scorer_specs import Entry
+from uqbench.planning.set_specs import method_of
 from uqbench.scoring.job import batch_size, uncached_source
 from uqbench.scoring.outputs import SplitOutputs
-from uqbench.scoring.scorer_runner import ScorerRunner
+from uqbench.scoring.set_runner import SetRunner
 from uqbench.scoring.signature import noise
 from uqbench.scoring.trial import scores_as_before
 
 
+class Scored(NamedTuple):
+    """What a gate makes of one batch."""
+
+    scores: Scores
+    predictions: list[Any]
+    sets: list[Any] | None
+
+
 class Scoring:
-    """A restored scorer with its members, and the base model if the gate holds one."""
+    """A restored scorer with its members, and any base model and set method of the gate."""
 
     def __init__(
         self,
@@ -37,6 +46,7 @@ class Scoring:
         states: Mapping[str, Mapping[str, Any]],
         *,
         reviews: bool,
+        sets: Entry | None = None,
     ) -> None:
         self.plan, self.network, self.entry, self.states = plan, network, entry, states
         splits = {}
@@ -44,8 +54,9 @@ class Scoring:
             splits["test"] = Split.unlabelled(numbered("trial", 2), ArrayImages(noise(network)))
         self._source = replace(uncached_source(plan, Data(splits), network, 0), settled=not reviews)
         self.inference = self._source.inference
-        self._runner = ScorerRunner([self.entry], self._source, plan.find_model)
-        for one in self._runner.entries:
+        self.sets, held = sets, [sets] if sets else []
+        self._runner = SetRunner([entry], held, self._source, plan.find_model)
+        for one in (*self._runner.entries, *held):
             if (sampler := plan.sampler_of(one)) and sampler.prepares:
                 raise InputError(f"{sampler.name} needs training images, which no gate holds")
             self._runner.adopt({one.alias: _restored(one, states.get(one.alias), plan.device)})
@@ -64,14 +75,19 @@ class Scoring:
         preprocessing = self.network.preprocess.settings if self.network else None
         return batch_size(self.plan, split, preprocessing)
 
-    def __call__(self, split: Split, threshold: float) -> tuple[Scores, list[Any]]:
-        """Score one batch, and predict. With an `input` scorer, only what is accepted."""
-        lazy = self.network is not None and self.entry.access == "input"
+    def __call__(self, split: Split, threshold: float, classes: Sequence[str]) -> Scored:
+        """Score one batch, and predict. With an `input` scorer, only what may be accepted."""
+        # A set's coverage is over all inputs, so the deferred ones need theirs too.
+        lazy = self.network is not None and self.entry.access == "input" and not self.sets
         with exact_arithmetic():
             fields, stage = self._fields(split, self._runner.needs(), run_model=not lazy)
-            scores = self._runner.score(fields, stage)[self.entry.alias]
+            found = self._runner.score(fields, stage)
+            scores, sets = found[self.entry.alias], None
             if isinstance(scores, Exception):
                 raise InputError(f"{self.entry.alias} cannot score these inputs: {explain(scores)}")
+            if self.sets:
+                made = self._runner.predict(self.sets.alias, fields, found, stage)
+                sets = method_of(self.sets).as_lists(made, classes)
             rows = split.rows()[scores.score >= threshold] if lazy else split.rows()
             if lazy and len(rows):
                 fields, _ = self._fields(split.take(rows), (), run_model=True)
@@ -79,7 +95,7 @@ class Scoring:
             if len(rows) and "predictions" in fields:
                 for row, value in zip(rows.tolist(), fields["predictions"].tolist(), strict=True):
                     predictions[row] = value
-        return scores, list(predictions)
+        return Scored(scores, list(predictions), sets)
 
     def _fields(self, split: Split, needs: Any, *, run_model: bool) -> tuple[Fields, int]:
         # A fixed seed would give every request of a service the same dropout masks.

@@ -21,7 +21,7 @@ from uqbench.base.errors import InputError, explain
 from uqbench.records.ownership import MANIFEST, file_hash, files_in, listed, own_manifest, unchanged
 
 RESULTS = Path("results")
-FORMAT_VERSIONS = {"results": 2, "bundle": 1, "gate": 1}
+FORMAT_VERSIONS = {"results": 2, "bundle": 1, "gate": 2}
 _LONGEST_NAME = 255
 Out = str | os.PathLike[str] | None
 

@@ -71,7 +71,8 @@ def floors(test: Test, request: GateRequest, level: float, probe: pd.DataFrame |
         ranks = start + (end - start) * point / _POINTS + leads
         # Halved, since the gap between two infinite scores would overflow.
         cuts = 2 * np.interp(ranks, np.linspace(0, 1, len(rising)), rising / 2)
-        return np.select([ranks > 1, ranks < 0], [np.inf, -np.inf], np.nextafter(cuts, np.inf))
+        with np.errstate(over="ignore"):
+            return np.select([ranks > 1, ranks < 0], [np.inf, -np.inf], np.nextafter(cuts, np.inf))
 
     def fails(point: int) -> bool:
         least = at(point)[slot]
