@@ -36,6 +36,7 @@ from ._columns import NAMES
 from ._labels import (
     classes_left,
     nan_as_text,
+    refuse_label_columns,
     require_within,
     with_negative_classes,
     with_offset,
@@ -135,6 +136,7 @@ class Classification(Task):
         return self._decided(split, table), classes
 
     def clean_labels(self, data: Data) -> Data:
+        refuse_label_columns(data)
         data = with_negative_classes(data, self.classes or ())
         if self.soft_labels is not None:
             data = add_soft_labels(data, self.soft_labels, classes_left(data, self._void))

@@ -3,11 +3,14 @@
 import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
+import numpy as np
 import torch
 
 from uqbench import Data, DataError, InputError, Misreading, Table
 
+from ..._shared.labels import is_one_hot
 from ._names import MISSING, NAN, all_numbers, as_written, is_number
 from ._order import counted_from_elsewhere
 from ._soft_labels import votes_of, with_votes_moved
@@ -40,6 +43,28 @@ def unlabelled_marks(
 def plus_and_minus_one() -> Misreading:
     """Say that -1 is a class, as in support vector machines."""
     return Misreading("the two classes are labelled -1 and 1", {"classes": [-1, 1]}, {"void": [-1]})
+
+
+def several_labels(row: Any) -> str:
+    """Say what to do about one sample's row of labels, which is not one-hot."""
+    if all(value in {0, 1} for value in row):
+        return (
+            f"it marks {sum(row):.0f} of the {len(row)} classes. "
+            "If a sample may have any number of them, add --task multi-label"
+        )
+    return (
+        "its labels are not one-hot. If they are votes for one class, save them as soft_labels "
+        "beside the class. If a sample may have several classes, add --task multi-label. "
+        "If they are numbers to predict, add --task regression"
+    )
+
+
+def refuse_label_columns(data: Data) -> None:
+    """Refuse N x classes labels. A dataset has turned them into classes if all are one-hot."""
+    for split in data.labelled.values():
+        if split.labels.ndim == 2 and data.classes:
+            for row in np.flatnonzero(~is_one_hot(split.labels.numpy()))[:1]:
+                raise InputError(f"{split.ids[row]}: {several_labels(split.labels[row].tolist())}")
 
 
 def with_negative_classes(data: Data, classes: Iterable[str | int]) -> Data:

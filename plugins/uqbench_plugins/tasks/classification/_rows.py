@@ -15,7 +15,7 @@ from uqbench import InputError, Misreading, Table
 
 from ..._shared.labels import is_one_hot
 from ._columns import Matrix, find_column, find_matrix
-from ._labels import unlabelled_marks
+from ._labels import several_labels, unlabelled_marks
 from ._names import MISSING, NAN, all_numbers, in_order, indices
 from ._values import Numbers, Reading, apart, read_numbers
 
@@ -45,11 +45,7 @@ def read_labels(table: Table, columns: Mapping[str, str], void: Sequence[str]) -
         raise _lacking(table, "true labels", "label", "labels")
     values = table.numbers(matrix.columns)
     for row in np.flatnonzero(~is_one_hot(values) | (values.ndim != 2))[:1]:  # N x classes
-        raise table.fault(
-            row,
-            "its labels are not one-hot, so they name no single class. "
-            "If they are numbers to predict, add --task regression",
-        )
+        raise table.fault(row, several_labels(values[row].ravel().tolist()))
     names = matrix.suffixes or map(str, range(values.shape[1]))
     return np.asarray(np.array(list(names), object)[values.argmax(1)])
 
@@ -176,7 +172,9 @@ def class_indices(
     for row in np.flatnonzero(found < 0)[:1]:
         shown = ", ".join(classes if len(classes) <= 5 else [*classes[:3], "...", classes[-1]])
         hint = "Name the class of each output, in order, with --set task.classes=[...]"
-        if _FRACTION.fullmatch(cells[row]):
+        if re.search(r"[|;]|^\[", cells[row]):
+            hint = "If it lists several labels, add --task multi-label"
+        elif _FRACTION.fullmatch(cells[row]):
             hint = "If it is a number to predict, add --task regression"
         raise table.fault(
             row, f"the {what} {cells[row]!r} is not among the classes ({shown}). {hint}"
