@@ -20,12 +20,12 @@ from uqbench.kinds.scorer import FALLBACK, Scorer
 from uqbench.planning.default_grids import points_to_try
 from uqbench.planning.scorer_specs import Entry, involved
 from uqbench.scoring.fit_data import Fitting, folds_of, with_members
-from uqbench.scoring.outputs import OutputSource, SplitOutputs
+from uqbench.scoring.outputs import OutputSource
 from uqbench.scoring.scorer_inputs import ScorerInputs
+from uqbench.scoring.skips import no_probe, require_saved
 from uqbench.stats.risk_coverage import Curve
 
 FOLDS = 5
-_NO_PROBE = "needs a probe split to fit on"
 
 
 @dataclass
@@ -120,12 +120,9 @@ class ScorerRunner:
         for member in self._members(entry) or entry.members:
             _of_member(member, self._fitted)
         if self.source.inference is None:
-            needs = entry.fields(entry.scorer.needs)
-            next(SplitOutputs(self.source, "test", ()).batches(needs, torch.arange(1))).require(
-                needs
-            )
+            require_saved(self.source, entry.fields(entry.scorer.needs))
         if self.fits_on_probe(entry) and "probe" not in self.source.data.splits:
-            raise Skip(_NO_PROBE)
+            raise no_probe(self.source)
 
     def _members(self, entry: Entry) -> list[Entry]:
         """List the members that take part."""
@@ -233,7 +230,7 @@ class ScorerRunner:
 
     def _best_point(self, entry: Entry, points: Sequence[Mapping[str, Any]]) -> Mapping[str, Any]:
         if "probe" not in self.source.data.splits:
-            raise Skip(_NO_PROBE)
+            raise no_probe(self.source)
         loss = self.inputs.to_fit_on("probe").losses()
         areas, skips = dict[int, float](), list[Skip]()
         for number, point in enumerate(points):
