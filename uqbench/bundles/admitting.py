@@ -28,8 +28,9 @@ from uqbench.planning.config import Config
 from uqbench.records.runs import Run, read_runs
 from uqbench.scoring.job import Job
 from uqbench.scoring.score_table import PROBABILITY, SCORE, ScoreTable
+from uqbench.scoring.set_runner import SET_LOSS, SET_SIZE
 
-_OF_SCORERS = (SCORE, PROBABILITY)
+_OF_METHODS = (SCORE, PROBABILITY, SET_LOSS, SET_SIZE)
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,8 @@ class _Desk:
             self.notes.append(f"Submitted scores never replace the maintainer's: {', '.join(own)}.")
         if lacking := [alias for alias in run.manifest.ranked if alias not in complete]:
             self.notes.append(f"Submitted without scores for {bundle.title}: {', '.join(lacking)}.")
+        if run.manifest.sets:
+            self.notes.append("Submitted prediction sets are left out: only scores are taken.")
         if not taken:
             raise InputError("it has no scores but of the maintainer's own scorers; rename yours")
         listed = {alias: digest(run, alias, bundle) in self.record for alias in taken}
@@ -160,7 +163,7 @@ def _grafted(
     verified: bool,
 ) -> Run:
     """Make the maintainer's run again, with these scorers of a submission in place of its own."""
-    columns = [kind + alias for alias in aliases for kind in _OF_SCORERS]
+    columns = [kind + alias for alias in aliases for kind in (SCORE, PROBABILITY)]
     theirs, said = bundle.tables(run), run.manifest.plugins
     jobs = {seed: Job(seed, {}, {}, base.record(seed).as_dict(), []) for seed in bundle.seeds}
     for job in base.jobs:
@@ -176,6 +179,7 @@ def _grafted(
     options = {k: v for k, v in run.manifest.config.scorer.items() if k in scorers}
     manifest = manifest.updated(
         ranked=list(aliases),
+        sets=[],
         plugins=manifest.plugins.updated(scorers=scorers),
         config=manifest.config.updated(scorer=options, seeds=bundle.seeds),
         jobs=list(map(base.record, bundle.seeds)),
@@ -191,9 +195,9 @@ def _with_columns(
     def taken[T](details: Mapping[str, T]) -> dict[str, T]:
         return {column: one for column, one in details.items() if column in columns}
 
-    shared = ours.table[[name for name in ours.table if not str(name).startswith(_OF_SCORERS)]]
+    shared = ours.table[[name for name in ours.table if not str(name).startswith(_OF_METHODS)]]
     scores = theirs.table.filter(list(columns)).iloc[rows].reset_index(drop=True)
-    problems = {k: v for k, v in ours.problems.items() if not k.startswith(_OF_SCORERS)}
+    problems = {k: v for k, v in ours.problems.items() if not k.startswith(_OF_METHODS)}
     return replace(
         ours,
         table=pd.concat([shared, scores], axis=1),

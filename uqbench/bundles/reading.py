@@ -70,6 +70,10 @@ def plan_bundle(
     plan = replay(folder, stored.as_dict(), data, *tables, model=code, hashes={}, registry=registry)
     if manifest.has_model and not set(plan.config.seeds) <= set(settings.seeds):
         raise InputError(f"{folder} holds models only for the seeds {settings.seeds}")
+    if manifest.withheld and plan.sets:
+        raise InputError(
+            f"prediction sets need labels, and {folder} withholds them; leave them out"
+        )
     return plan
 
 
