@@ -72,7 +72,7 @@ def plan_bundle(
         raise InputError(f"{folder} holds models only for the seeds {settings.seeds}")
     if manifest.withheld and plan.sets:
         raise InputError(
-            f"prediction sets need labels, and {folder} withholds them; leave them out"
+            f"prediction sets need labels, which {folder} withholds; leave them out"
         )
     return plan
 
