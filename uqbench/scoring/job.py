@@ -24,6 +24,7 @@ from uqbench.scoring.inference import Inference
 from uqbench.scoring.loading import Setup
 from uqbench.scoring.normalisation import require_normalisation
 from uqbench.scoring.outputs import OutputSource
+from uqbench.scoring.probe_scores import fit_and_score_probe
 from uqbench.scoring.score_table import ScoreTable, score_split
 from uqbench.scoring.set_runner import SetRunner
 from uqbench.scoring.signature import agrees, is_opaque, record_signature, signed
@@ -112,7 +113,7 @@ def uncached_source(
 def run_job(plan: Plan, setup: Setup, source: OutputSource) -> Job:
     """Fit the scorers, and score every split that is not for fitting."""
     runner = SetRunner(plan.entries, plan.sets, source, plan.find_model)
-    runner.fit()
+    probe = fit_and_score_probe(runner, all_scorers=plan.config.score_probe)
     scored = [role for role in source.data.splits if role not in {"train", "probe"}]
     scored.sort(key=lambda role: role != "calibration")  # Sets are calibrated on the way.
     withheld = setup.inherited.get("scores_only", False)
@@ -150,7 +151,7 @@ def run_job(plan: Plan, setup: Setup, source: OutputSource) -> Job:
     shown = (setup.public or config.include_private) and not withheld
     if images and shown and source.seed == min(config.seeds):
         thumbnails = make_thumbnails(source, tables["test"].table, scorers)
-    return Job(source.seed, tables, states, record, problems, weights, thumbnails)
+    return Job(source.seed, tables, states, record, problems, weights, thumbnails, probe)
 
 
 def _signature(setup: Setup, source: OutputSource) -> dict[str, Any]:
