@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 
 from uqbench.base.errors import Skip, explain
 from uqbench.board.cells import join_runs
+from uqbench.board.measuring import RESULTS
 from uqbench.board.result import Result
-from uqbench.board.summary import COLUMNS
 from uqbench.data.dataset import Data, Split
 from uqbench.data.fields import ANSWERS
 from uqbench.planning.config import Config
@@ -65,7 +65,7 @@ def unmeasured(run: Run, config: Config, earlier: Sequence[str]) -> Result:
     runs = [replace(run, manifest=record)]
     board = pd.DataFrame({"scorer": scored(run)})
     return Result(
-        pd.DataFrame(columns=COLUMNS), board, {}, record, runs, join_runs(runs), config, {}
+        pd.DataFrame(columns=RESULTS), board, {}, record, runs, join_runs(runs), config, {}
     )
 
 
