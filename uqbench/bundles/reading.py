@@ -71,9 +71,7 @@ def plan_bundle(
     if manifest.has_model and not set(plan.config.seeds) <= set(settings.seeds):
         raise InputError(f"{folder} holds models only for the seeds {settings.seeds}")
     if manifest.withheld and plan.sets:
-        raise InputError(
-            f"prediction sets need labels, which {folder} withholds; leave them out"
-        )
+        raise InputError(f"prediction sets need labels, which {folder} withholds; leave them out")
     return plan
 
 

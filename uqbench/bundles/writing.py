@@ -10,7 +10,7 @@ from uqbench.base.errors import InputError
 from uqbench.base.progress import progress_bar
 from uqbench.base.user_code import code_files, with_absolute_files, with_files
 from uqbench.bundles.reading import split_files, weights_file
-from uqbench.bundles.withholding import source_tag, without_labels
+from uqbench.bundles.withholding import check_noise, source_tag, without_labels
 from uqbench.cache.store import Cache
 from uqbench.cache.tensor_files import write_state
 from uqbench.data.dataset import Data, Split
@@ -56,7 +56,7 @@ def write_bundle(
     model: object,
     plugins: Sequence[object],
     *,
-    withhold: bool = False,
+    withhold: bool,
     overwrite: bool,
 ) -> None:
     """Load the run's data again, check it against the manifest, and store it with the weights."""
@@ -69,7 +69,10 @@ def write_bundle(
     with where_it_ran(run):
         plan = recalled_plan(run, settings, model, registry)
         setup, seeds = reloaded(run, plan), old.config.seeds if plan.model else ()
-        data = without_labels(setup.data, old) if withhold else setup.data
+        data = setup.data
+        if withhold:
+            check_noise(data, plan.config.split_seed)
+            data = without_labels(data, old)
         signatures = {str(seed): recorded_signature(run, seed) for seed in seeds}
         with writing(out, "bundle", overwrite=overwrite) as new:
             for role, split in data.splits.items():
