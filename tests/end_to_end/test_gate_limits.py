@@ -12,7 +12,7 @@ import uqbench
 from support import Tiny, Toy, blobs, cli, run, saved
 from uqbench import Gate, GateMethod, InputError, Scorer, Thresholds
 from uqbench.gate.cautions import over_the_limit
-from uqbench.gate.showing import tables_to_show
+from uqbench.report.gate_sections import confusion_grid
 
 CLASSES = ["ok", "scratch", "a:b"]
 FAST = {"resamples": 0, "metrics": ["aurc"], "report": False}
@@ -165,13 +165,13 @@ def test_a_gate_with_a_set_method_gives_the_sets_of_its_run(folder):
 
 
 def test_of_many_classes_the_worst_are_shown_and_each_row_still_adds_up():
-    held = {"calibration": saved(1500, 1, classes=9, margin=4), "task": {}}
-    evaluate("run", saved(900, classes=9, margin=4), **held)
-    gate = Gate.fit("run", "sr", miss_rate=0.2)
-    *_, (title, matrix) = tables_to_show(gate, most_classes=5, widest=4)
-    assert title.endswith("the worst 3 of 9")
-    assert list(matrix.columns) == [*matrix.index, "(others)", "deferred"]
-    assert list(matrix.sum(axis=1)) == list(gate.confusion.loc[matrix.index].sum(axis=1))
+    names = [f"c{number}" for number in range(30)]
+    counts = np.random.default_rng(0).integers(9, size=(30, 31))
+    matrix = pd.DataFrame(counts, pd.Index(names, name="true class"), [*names, "deferred"])
+    shown = confusion_grid(matrix, names[::-1])
+    assert [one.name for one in shown.header] == ["true class", "deferred", *names[10:], "(others)"]
+    sums = [sum(entry.value for entry in row.entries[1:]) for row in shown.rows]
+    assert sums == list(counts[10:].sum(1))
 
 
 @pytest.mark.parametrize("packaged", [False, True], ids=["file", "package"])

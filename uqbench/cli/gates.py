@@ -63,7 +63,7 @@ def fit(
     """Set thresholds on the calibration split that bound the errors among accepted inputs."""
     from rich.console import Console
 
-    from uqbench.cli.gate_terminal import show_gate
+    from uqbench.cli.terminal import show_gate
     from uqbench.gate.deployed import Gate
 
     overwrite = flags.pop("overwrite")

@@ -20,10 +20,12 @@ def cautions(promise: Promise, by_limit: pd.DataFrame, by_class: pd.DataFrame) -
     if len(broken) > _MOST_NAMED:
         yield f"Test is above {len(broken) - _MOST_NAMED} more of the limits; see limits.csv."
     if promise.risk and len(by_class) and not (promise.class_risks or promise.miss_rates):
-        risks = by_class.loc[by_class["split"] == "test", "risk"]
-        if above := (risks > promise.risk).sum():
+        own = by_class[by_class["split"] == "test"].astype({"risk": float})
+        own = own.sort_values("risk", ascending=False, kind="stable")
+        if above := list(map(str, own.loc[own["risk"] > promise.risk, "class"])):
             yield (
-                f"On test, {above} of {len(risks)} classes are above the overall limit. "
+                f"On test, {len(above)} of {len(own)} classes are above the overall limit: "
+                f"{', '.join(above[:_MOST_NAMED])}{' and others' * (len(above) > _MOST_NAMED)}. "
                 "To bound the share of a class that is missed, use --miss-rate."
             )
 

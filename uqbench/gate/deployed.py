@@ -82,6 +82,7 @@ class Gate:
         self.by_split, self.by_class, self.by_limit = map(
             _table, (manifest.by_split, manifest.by_class, manifest.by_limit)
         )
+        self.registry = scoring.plan.registry
         self._scoring, self._trial, self._data = scoring, trial, data
         self._reader = Reader(scoring.plan, manifest)
         # Seeding and hooks are global, so calls from several threads take turns.
@@ -205,7 +206,7 @@ class Gate:
                 listed = pd.DataFrame(self.thresholds.items(), columns=["prediction", "threshold"])
                 write_csv(listed, new / "thresholds.csv")
             presenters = Presenters()
-            for writer in self._scoring.plan.registry.installed(Writer):
+            for writer in self.registry.installed(Writer):
                 if writer.of_gates:
                     presenters.write(writer(), self, new)
             for failure in presenters.failures.values():

@@ -1,98 +1,136 @@
-"""What a gate promises, and what it did on each split and class."""
+"""What a gate promises, and what it did on each split and class: for the terminal and the page."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pandas as pd
 
 from uqbench.board.presenters import Presenters
 from uqbench.gate.deployed import Gate
-from uqbench.gate.promise import EVERY_CLASS, promise_in_words
+from uqbench.gate.promise import promise_in_words
+from uqbench.gate.tables import DEFERRED
 from uqbench.kinds.writer import Content
+from uqbench.report.glossary import COLUMNS, Term
 from uqbench.report.stress_figures import gate_under_shift
-from uqbench.report.tables import grid
+from uqbench.report.tables import Grid, grid, plain_grid
 
-_BEYOND_CHANCE = 0.01
-_MOST_NAMES = 5
+_MOST_CLASSES = 20
+_FEW_CLASSES = 4
+_RATES = {
+    "recall": Term("Of this class, the share accepted with its label.", higher_is_better=True),
+    "precision": Term(
+        "Of the inputs accepted as this class, the share that are.", higher_is_better=True
+    ),
+    "miss rate": Term(
+        "Of this class, the share accepted under another label.", higher_is_better=False
+    ),
+    "at most": Term("The limit that the gate promises."),
+    "observed": Term("The rate on this split. Each group counts the same.", higher_is_better=False),
+}
+_TERMS = (
+    COLUMNS
+    | _RATES
+    | {
+        "cost": Term("The mean cost of an input.", higher_is_better=False),
+        "threshold": Term("The lowest score at which a prediction of this class is accepted."),
+        "over_the_limit": Term("Whether this split is above the limit."),
+    }
+)
 
 
 def presenters_of(gate: Gate) -> Presenters:
     """Set up the sections that are for gates."""
-    return Presenters().add_sections(gate._scoring.plan.registry, {}, of_gates=True)  # noqa: SLF001
+    return Presenters().add_sections(gate.registry, {}, of_gates=True)
 
 
 def contents_of(gate: Gate) -> Iterator[Content]:
-    """Yield the summary, and the tables by split and by class."""
-    record, splits = gate.record, _judged(gate.by_split, gate.record.risk)
+    """Yield the summary, and the tables by split, by limit and by class."""
+    record, splits = gate.record, _with_deferred(gate.by_split)
     tests = [row for _, row in splits[splits["split"] == "test"].iterrows()]
     yield Content(
         title="Summary",
-        cautions=[text for test in tests if (text := over_the_limit(test, record.risk))],
+        cautions=gate.cautions,
         paragraphs=[*map(_on_test, tests), promise_in_words(record)],
     )
-    yield Content(
-        title="What does it do on each split?",
-        tables=[grid("", splits, _columns(splits, "split"))],
-        figures=list(gate_under_shift(gate.by_split, record.scorer, record.risk)),
-    )
+    figures = []
+    if record.risk is not None:
+        splits["over_the_limit"] = splits.get("risk_per_group", splits["risk"]) > record.risk
+        figures += gate_under_shift(gate.by_split, record.scorer, record.risk)
+    first = ["split", DEFERRED, "risk", "risk_per_group", "cost", "over_the_limit"]
+    tables = [_grid("", splits, first)]
+    yield Content(title="What does it do on each split?", tables=tables, figures=figures)
+    # An overall risk alone is in that table already.
+    if len(gate.by_limit) and (record.miss_rates or record.class_risks):
+        yield _by_limit(gate.by_limit)
     if len(gate.by_class):
         yield _by_class(gate)
 
 
-def over_the_limit(test: "pd.Series[Any]", limit: float) -> str:
-    """Say so if the gate misses its limit on the test split, and whether chance explains that."""
-    from scipy.special import bdtrc
-
-    grouped = "risk_per_group" in test
-    risk = test["risk_per_group" if grouped else "risk"]
-    if pd.isna(risk) or risk <= limit:
-        return ""
-    fact = f"On test the risk is {100 * risk:.3g}%, above the limit of {100 * limit:g}%."
-    tail = bdtrc(int(test["accepted_errors"]) - 1, int(test["accepted"]), limit)
-    if grouped or tail > _BEYOND_CHANCE:  # The samples of a group are not independent.
-        return f"{fact} That may be chance, or test may differ from the calibration split."
-    return (
-        f"{fact} That is too much for chance, so test probably differs from the calibration "
-        "split. Do not rely on this gate for inputs like test: calibrate it on such inputs."
-    )
-
-
 def _on_test(test: "pd.Series[Any]") -> str:
     total, accepted = int(test["samples"]), int(test["accepted"])
-    text = f"On test the gate defers {test['deferred']:.1%} of the inputs: "
+    text = f"On test the gate defers {test[DEFERRED]:.1%} of the inputs: "
     text += f"{total - accepted:,} of {total:,}."
     return text + (f" The risk among the rest is {100 * test['risk']:.3g}%." if accepted else "")
 
 
-def _by_class(gate: Gate) -> Content:
-    own, overall = gate.record.class_risks, gate.record.risk
-    limits = gate.by_class["class"].map(lambda name: own.get(name, own.get(EVERY_CLASS, overall)))
-    rows = _judged(gate.by_class.assign(limit=limits), limits)
-    rows = rows.sort_values("risk", ascending=False, kind="stable")
-    tested, cautions = rows[rows["split"] == "test"], []
-    if above := [str(name) for name in tested.loc[tested["over_the_limit"], "class"]]:
-        text = f"On test, {len(above)} of {len(tested)} classes are above the "
-        text += f"{'limit' if own else 'overall limit'}: {', '.join(above[:_MOST_NAMES])}"
-        text += " and others." if len(above) > _MOST_NAMES else "."
-        if EVERY_CLASS not in own and set(above) - own.keys():
-            text += (
-                " To bound them too, use --class-risk, which needs many more calibration samples."
-            )
-        cautions.append(text)
+def _by_limit(rows: pd.DataFrame) -> Content:
+    rows = rows.rename(columns={"limit": "on", "at_most": "at most"}).astype({"observed": float})
+    rows["over_the_limit"] = rows["observed"] > rows["at most"]
+    rows = rows.loc[(-rows["observed"] / rows["at most"]).sort_values(kind="stable").index]
+    first, tested = (
+        ["on", "class", "at most", "observed", "over_the_limit"],
+        rows["split"] == "test",
+    )
     tables = [
-        grid(f"On {split}", part, _columns(part, "class"), folded=split != "test")
+        _grid("On test", rows[tested].drop(columns="split"), first),
+        _grid("On the other splits", rows[~tested].sort_index(), ["split", *first], folded=True),
+    ]
+    return Content(title="Does it keep its limits?", tables=tables)
+
+
+def _by_class(gate: Gate) -> Content:
+    rows = _with_deferred(gate.by_class).rename(columns={"miss_rate": "miss rate"})
+    if gate.threshold is None:
+        rows["threshold"] = (
+            rows["class"].map(gate.thresholds).map("{:.6g}".format, na_action="ignore")
+        )
+    worst = "miss rate" if gate.record.miss_rates else "risk"
+    rows = rows.sort_values(worst, ascending=False, kind="stable")
+    first = ["class", "samples", DEFERRED, "recall", "precision", "miss rate", "risk", "threshold"]
+    tables = [
+        _grid(f"On {split}", part.drop(columns="split"), first, folded=split != "test")
         for split, part in rows.groupby("split")
     ]
-    return Content(title="What does it do in each class?", cautions=cautions, tables=tables)
+    if not (matrix := gate.confusion).empty:
+        tables.append(confusion_grid(matrix, list(rows.loc[rows["split"] == "test", "class"])))
+    return Content(title="What does it do in each class?", tables=tables)
 
 
-def _judged(rows: pd.DataFrame, limit: Any) -> pd.DataFrame:
-    """Add the share deferred, and whether the risk that the promise bounds is over its limit."""
-    rows = rows.astype({"risk": float})
-    risk = rows.get("risk_per_group", rows["risk"]).astype(float)
-    return rows.assign(deferred=1 - rows["coverage"], over_the_limit=risk > limit)
+def confusion_grid(matrix: pd.DataFrame, worst_first: Sequence[str]) -> Grid:
+    """Show the matrix, or of many classes its worst. Each row still adds up to its class."""
+    title = "Confusion matrix on test. Each column is a label that was accepted"
+    if len(matrix.columns) - 1 > _MOST_CLASSES:
+        whole = matrix[matrix.index.isin(worst_first[:_MOST_CLASSES])]
+        matrix = whole.filter([*whole.index, DEFERRED])
+        matrix = matrix.assign(**{"(others)": whole.sum(axis=1) - matrix.sum(axis=1)})
+        title += f". These are the worst {len(matrix)} classes; confusion.csv has them all"
+    if len(matrix.columns) - 1 > _FEW_CLASSES:  # A narrow terminal drops the last columns.
+        matrix = matrix[[DEFERRED, *matrix.columns.drop(DEFERRED)]]
+    return plain_grid(title, matrix)
 
 
-def _columns(rows: pd.DataFrame, name: str) -> list[str]:
-    first = [name, "deferred", "risk", "risk_per_group", "over_the_limit", "limit"]
-    return [*first, *rows.columns.drop(["split", "coverage"])]
+def _with_deferred(rows: pd.DataFrame) -> pd.DataFrame:
+    rates = rows.columns.intersection(["risk", "risk_per_group", "precision", "cost"])
+    rows = rows.astype(dict.fromkeys(rates, float))
+    return rows.assign(**{DEFERRED: 1 - rows["coverage"]}).drop(columns="coverage")
+
+
+def _grid(title: str, rows: pd.DataFrame, first: list[str], *, folded: bool = False) -> Grid:
+    """Show these columns and then the others, with the rates in percent."""
+    table = grid(title, rows, [*first, *rows.columns], about=_TERMS, folded=folded)
+    for row in table.rows:
+        entries: Any = row.entries
+        for number, (column, entry) in enumerate(zip(table.header, row.entries, strict=True)):
+            if column.name in _RATES and entry.value is not None:
+                entries[number] = entry._replace(text=f"{entry.value:.2%}")
+    return table
