@@ -39,7 +39,7 @@ def parse_ood(spec: Any) -> OodSet:
     options = dict(spec) if isinstance(spec, Mapping) and "name" in spec else {"name": spec}
     source = options.pop("name")
     group, title = options.pop("group", None), options.pop("title", None)
-    if isinstance(source, str) and source.partition(":")[0] in GROUPS:
+    if isinstance(source, str) and source.startswith(tuple(f"{one}:" for one in GROUPS)):
         group, _, source = source.partition(":")
     if group not in {*GROUPS, None}:
         raise InputError(f"an OOD group is near or far, not {group!r}")
