@@ -97,7 +97,12 @@ def _blaming(culprit: tuple[str, str | None]) -> Iterator[None]:
 def _tell_watcher() -> None:
     if _WATCH.get() and (pipe := _pipe()) is not None:
         with suppress(OSError):
-            os.write(pipe, crash_watcher.MARK + json.dumps(_RUNNING.get()).encode() + b"\n")
+            os.write(pipe, _message(_RUNNING.get()))
+
+
+@functools.lru_cache
+def _message(culprit: tuple[str, str | None] | None) -> bytes:
+    return crash_watcher.MARK + json.dumps(culprit).encode() + b"\n"
 
 
 def _exit(status: int) -> NoReturn:

@@ -1,9 +1,10 @@
 """What stands beside a value: its bootstrap interval, or the band of a calibrated scorer."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from itertools import islice
 
 import numpy as np
 import torch
@@ -109,19 +110,25 @@ def _summed_draws(
 
 
 def _with_curves(values: Sequence[Value], counts: Counts) -> Iterator[tuple[Value, Outcomes]]:
-    """Trace the scorers' curves on threads, a few at a time. The metrics stay on this one."""
+    """Trace the scorers' curves on threads, a few ahead. The metrics stay on this one."""
     by_outcomes: dict[Outcomes, list[Value]] = defaultdict(list)
     for value in values:
         assert value.outcomes
         by_outcomes[value.outcomes].append(value)
-    waiting, threads = list(by_outcomes), min(torch.get_num_threads(), _MOST_THREADS)
+
+    def traced(outcomes: Outcomes) -> Outcomes:
+        outcomes.trace(counts)
+        return outcomes
+
+    threads = min(torch.get_num_threads(), _MOST_THREADS)
     with ThreadPoolExecutor(threads) as pool:
-        for start in range(0, len(waiting), 2 * threads):
-            some = waiting[start : start + 2 * threads]
-            list(pool.map(lambda outcomes: outcomes.trace(counts), some))
-            for outcomes in some:
-                yield from ((value, outcomes) for value in by_outcomes[outcomes])
-                outcomes.release()
+        waiting = (pool.submit(traced, outcomes) for outcomes in by_outcomes)
+        ahead = deque(islice(waiting, threads))
+        while ahead:
+            outcomes = ahead.popleft().result()
+            ahead.extend(islice(waiting, 1))
+            yield from ((value, outcomes) for value in by_outcomes[outcomes])
+            outcomes.release()
 
 
 def _summed_unseen(values: Sequence[Value], strata: Strata) -> dict[Key, Floats]:

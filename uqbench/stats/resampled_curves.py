@@ -1,5 +1,6 @@
 """The risk-coverage curves of many resamples, from one sort."""
 
+import weakref
 from functools import lru_cache
 from typing import Any
 
@@ -9,6 +10,8 @@ from numpy.typing import NDArray
 
 from uqbench.stats.resampling import Counts
 from uqbench.stats.risk_coverage import Floats
+
+_NARROWED: dict[int, NDArray[Any]] = {}
 
 
 class Blocks:
@@ -29,8 +32,8 @@ class Blocks:
         edges = np.concatenate([[0], ties[1:][~goes_on], [len(loss)]])
         self.binary = bool(np.isin(loss, (0, 1)).all())
         shape = len(edges) - 1, len(loss)
-        self.members = csr_array((np.ones(len(loss), np.int32), order, edges), shape)
-        losses = loss.astype(np.int32) if self.binary else loss
+        self.members = csr_array((np.ones(len(loss), np.int16), order, edges), shape)
+        losses = loss.astype(np.int16) if self.binary else loss
         self.losses = csr_array((losses, order, edges), shape, copy=True)
         self.losses.eliminate_zeros()
 
@@ -39,9 +42,10 @@ class Curves:
     """One curve for each row of `counts`. The arrays are resamples x blocks, most trusted first."""
 
     def __init__(self, blocks: Blocks, counts: Counts) -> None:
-        self.sizes: NDArray[np.int64] = (blocks.members @ counts.T).T.astype(np.int64, order="C")
+        drawn = _by_sample(counts)
+        self.sizes: NDArray[np.int64] = (blocks.members @ drawn).T.astype(np.int64, order="C")
         # Running sums of integers are several times as fast as those of floats.
-        losses = (blocks.losses @ counts.T).T.astype(np.int64 if blocks.binary else float, "C")
+        losses = (blocks.losses @ drawn).T.astype(np.int64 if blocks.binary else float, "C")
         self.losses: Floats = losses.astype(float, copy=False)
         self.ends = self.sizes.cumsum(1)
         """The number of samples down to the end of each block."""
@@ -50,14 +54,17 @@ class Curves:
         self.count, self.loss = self.ends[:, -1], self.totals[:, -1]
         self.binary = blocks.binary
         """Whether every loss is 0 or 1."""
-        self.area = self._area()
-        """Each resample's AURC."""
-        self.summed_total: Floats = _dot(self.sizes, self.totals - self.losses / 2) + self.loss / 2
+        sizes = self.sizes.astype(float)
+        summed = _dot(sizes, self.totals) - _dot(sizes, self.losses) / 2
+        self.summed_total: Floats = summed + self.loss / 2
         """The sum over k of the summed loss of the k most trusted samples."""
+        self.area = self._area(sizes)
+        """Each resample's AURC."""
 
-    def _area(self) -> Floats:
+    def _area(self, sizes: Floats) -> Floats:
+        """Use up `sizes` as working memory."""
         # Within a block the summed loss at k is slope * k + intercept.
-        intercepts = self.losses / np.maximum(self.sizes, 1)
+        intercepts = np.divide(self.losses, np.maximum(sizes, 1, out=sizes), out=sizes)
         intercepts *= self.ends
         np.subtract(self.totals, intercepts, out=intercepts)
         # The first block starts at the origin, so its intercept is 0.
@@ -86,7 +93,18 @@ class Curves:
 
     def harmonic(self, ranks: NDArray[np.int64]) -> Floats:
         """Return 1 + 1/2 + ... + 1/k for each k of `ranks`."""
-        return _harmonic_numbers(int(self.count.max()).bit_length()).take(ranks)
+        return _harmonic_numbers(int(self.count.max()).bit_length()).take(ranks, mode="clip")
+
+
+def _by_sample(counts: Counts) -> NDArray[Any]:
+    """Transpose, in 16 bits if all sums fit. All scorers share that, and sum it thrice as fast."""
+    if counts.flags.writeable:
+        return counts.T.astype(np.int32, order="C", copy=False)
+    if (drawn := _NARROWED.get(id(counts))) is None:
+        fits = counts.sum(1).max() <= np.iinfo(np.int16).max
+        drawn = _NARROWED[id(counts)] = counts.T.astype(np.int16 if fits else np.int32, order="C")
+        weakref.finalize(counts, _NARROWED.pop, id(counts), None)
+    return drawn
 
 
 def _dot(left: NDArray[Any], right: Floats) -> Floats:

@@ -11,7 +11,7 @@ from uqbench.base.seeding import derive_seed
 Counts = NDArray[np.int32]
 """One row per resample and one column per sample."""
 
-_CELLS = 1 << 20
+_CELLS = 1 << 21
 _FEWEST_ROWS = 16
 
 
