@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from uqbench.board.cells import Cell
@@ -13,6 +14,8 @@ from uqbench.kinds.metric import Metric
 from uqbench.planning.config import Config
 
 MEAN_RANK = "Ranks are scaled to the number of all scorers, and a missing scorer ranks last."
+WIN_RATE = "The win rate against other scorers counts only the boards on which both ran."
+_RIDGE, _NEWTON_STEPS = 1e-3, 25
 
 
 def systems(
@@ -63,7 +66,34 @@ def mean_ranks(splits: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
                 "mean_rank": means,
                 "ranked_on": places.notna().sum(axis=1),
                 "missing_from": places.isna().sum(axis=1),
+                "win_rate": win_rates(places),
             }
         )
         tables.append(table.sort_values("rank", kind="stable").reset_index())
     return pd.concat(tables, ignore_index=True)
+
+
+def win_rates(places: pd.DataFrame) -> "pd.Series[float]":
+    """Estimate how often each scorer ranks above another, from the boards where both have a rank.
+
+    `places` is scorers by boards. Every dataset counts the same. A model of Bradley and Terry
+    (1952) allows for whom each scorer met, so a missing board neither helps nor harms. If every
+    scorer ran everywhere, the outcome is the plain share of wins.
+    """
+    count, datasets = len(places), places.columns.get_level_values("dataset")
+    wins = np.zeros((count, count))
+    for dataset, ranks in zip(datasets, places.to_numpy().T, strict=True):
+        weight = 1 / (datasets == dataset).sum() / max(np.isfinite(ranks).sum() - 1, 1)
+        wins += weight * ((ranks[:, None] < ranks) + (ranks[:, None] == ranks) / 2)
+    np.fill_diagonal(wins, 0)
+    games, strengths = wins + wins.T, np.zeros(count)
+    # The ridge keeps the strength of an unbeaten scorer finite.
+    ridge = _RIDGE / max(count, 1)
+    for _ in range(_NEWTON_STEPS):
+        chances = (1 + np.tanh((strengths[:, None] - strengths) / 2)) / 2
+        spread = games * chances * chances.T
+        slope = (wins - games * chances).sum(1) - ridge * strengths
+        step = np.linalg.solve(np.diag(spread.sum(1) + ridge) - spread, slope)
+        strengths += step / max(1, abs(step).max(initial=0) / 4)
+    rates = pd.Series((chances.sum(1) - 1 / 2) / max(count - 1, 1), places.index).round(4)
+    return rates.where(games.any(1))
