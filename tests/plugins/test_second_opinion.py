@@ -8,6 +8,7 @@ from torch import nn
 
 from support import Tiny, Toy, Traffic, blobs, matched_filter, run, scores, value
 from uqbench import Gate, Scorer
+from uqbench_plugins.scorers._student import Opinion
 from uqbench_plugins.scorers.second_opinion import SecondOpinion
 
 TRAINING = {"epochs": 4, "batch_size": 20, "precision": "float32"}
@@ -83,10 +84,15 @@ def test_a_stack_gets_probe_scores_of_classifiers_that_never_saw_them(count, mon
         self._width = width
         known = [torch.isin(torch.arange(len(targets)), rows) for rows in parts]
         answers = 9.0 * nn.functional.one_hot(targets[:, 0], 3)
-        return lambda number, rows: (answers * known[number][:, None])[rows]
+        return lambda number, rows: Opinion(
+            (answers * known[number][:, None])[rows], torch.zeros(len(rows), 1)
+        )
+
+    def blank(self, inputs):
+        return [Opinion(torch.zeros(len(inputs), 3), torch.zeros(len(inputs), 1))] * 3
 
     monkeypatch.setattr(SecondOpinion, "_learn", learn)
-    monkeypatch.setattr(SecondOpinion, "_logits", lambda _, inputs: torch.zeros(len(inputs), 3))
+    monkeypatch.setattr(SecondOpinion, "_opinions", blank)
     monkeypatch.setattr(SecondOpinion, "state_dict", lambda _: {})
     opinion({"probe": replace(blobs(300, 1), labels=labels)}, [Reader], max_train=count)
     assert seen["scores"].sigmoid().max() < 0.6

@@ -1,7 +1,7 @@
 """What scorers share that train classifiers of their own on class labels."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
@@ -13,6 +13,8 @@ from uqbench import (
     FrozenFeatures,
     Images,
     ModelChoice,
+    Network,
+    Objective,
     Recipe,
     Scorer,
     Shape,
@@ -32,6 +34,13 @@ def smoothed_loss(logits: Tensor, targets: Tensor) -> Tensor:
     """Average the cross-entropy of N x (heads * classes) logits against N x heads labels."""
     by_head = logits.reshape(targets.numel(), -1)
     return nn.functional.cross_entropy(by_head, targets.flatten(), label_smoothing=_SMOOTHING)
+
+
+class Opinion(NamedTuple):
+    """What one network makes of some images."""
+
+    logits: Tensor
+    features: Tensor
 
 
 class StudentRecipe(Recipe):
@@ -61,8 +70,8 @@ class Student(Scorer):
         width: int,
         parts: Sequence[Tensor],
         more: Images | None = None,
-    ) -> Callable[[int, Tensor], Tensor]:
-        """Train a network on each of `parts`. Return what gives one's logits for probe rows.
+    ) -> Callable[[int, Tensor], Opinion]:
+        """Train a network on each of `parts`. Return what gives one's opinion of some rows.
 
         The rows of `parts` and `targets` run through the probe, and then through `more`.
         """
@@ -83,21 +92,28 @@ class Student(Scorer):
         for rows in parts:
             network = self._new(images.shape)
             recipe = self._recipe(images, len(rows))
-            objective = Supervised(network, smoothed_loss)
+            objective = self._objective(network)
             data.trainer.fit(objective, images.take(rows), targets.cpu()[rows], recipe)
             self._networks.append(network)
 
         @torch.no_grad()
-        def logits(number: int, rows: Tensor) -> Tensor:
+        def opinion(number: int, rows: Tensor) -> Opinion:
             batches = images.batches(rows, _BATCH, device)
-            return torch.cat([self._networks[number](batch) for batch in batches])
+            pieces = [_opinion(self._networks[number], batch) for batch in batches]
+            return Opinion(*map(torch.cat, zip(*pieces, strict=True)))
 
-        return logits
+        return opinion
+
+    def _objective(self, network: nn.Module) -> Objective:
+        return Supervised(network, smoothed_loss)
+
+    def _opinions(self, inputs: Tensor) -> list[Opinion]:
+        inputs = self._encoder(inputs) if self._encoder else inputs
+        return [_opinion(network, inputs) for network in self._networks]
 
     def _logits(self, inputs: Tensor) -> Tensor:
         """Return the mean logits of the networks."""
-        inputs = self._encoder(inputs) if self._encoder else inputs
-        return torch.stack([network(inputs) for network in self._networks]).mean(0)
+        return torch.stack([one.logits for one in self._opinions(inputs)]).mean(0)
 
     def _new(self, shape: Shape) -> nn.Module:
         if self.backbone:
@@ -142,6 +158,17 @@ class Student(Scorer):
             stored = StoredModel.from_state(state, self._width, "encoder.")
             encoder = self.backbone.plugin().encoder(stored.preprocessing, stored.weights)
             self._encoder = FrozenFeatures(encoder.to(device).eval(), state["precision"])
+
+
+def _opinion(network: nn.Module, inputs: Tensor) -> Opinion:
+    """Run a head on a backbone's features, or a whole network on images."""
+    if not isinstance(network, Network):
+        return Opinion(network(inputs).cpu(), inputs.flatten(1).cpu())
+    with network.tapped() as tap:
+        logits = network(inputs)
+    return Opinion(
+        logits.cpu(), (logits if tap.features is None else tap.features).flatten(1).cpu()
+    )
 
 
 def _head(features: int, outputs: int) -> nn.Module:

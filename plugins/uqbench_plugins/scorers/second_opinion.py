@@ -1,11 +1,11 @@
 """A second classifier, whose opinion is fused with the base model's."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 import torch
 from pydantic import Field, NonNegativeInt
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, one_hot, pad
 
 from uqbench import (
@@ -13,6 +13,7 @@ from uqbench import (
     ClassScores,
     FitData,
     Images,
+    Objective,
     Scorer,
     Scores,
     Skip,
@@ -21,8 +22,10 @@ from uqbench import (
     precise,
 )
 
+from ._familiarity import REMEMBERED, Familiarity
 from ._logistic import minimise
-from ._student import Student
+from ._perturbed import Perturbed
+from ._student import Opinion, Student, smoothed_loss
 
 _FLOOR = -30.0
 _PRIOR = (1.0, 0.0, 0.0)
@@ -37,6 +40,9 @@ class SecondOpinion(Student):
     that is larger than the probe trains just one classifier, and all of the probe is held out.
     p_base is as much as the base model tells: its probabilities, its confidence, or only its
     label. It is never read on train, which the base model has seen.
+
+    The weights hold for inputs like the probe's. The further an input's features are from those,
+    the more the weights move to (a0, 0, 0), which only calibrates the base model.
     """
 
     name = "second-opinion"
@@ -66,20 +72,22 @@ class SecondOpinion(Student):
         enough = len(train) > len(probe) and not self.backbone and torch.isin(labels, known).all()
         folds = [probe] if enough else data.folds(self.folds)
         others = [torch.cat([*folds[:n], *folds[n + 1 :], train]) for n in range(len(folds))]
-        logits = self._learn(data, targets[:, None], width, others, more)
-        held_out = torch.cat([logits(n, rows).cpu() for n, rows in enumerate(folds)])
-        held_out = held_out[torch.cat(folds).argsort()]
+        ask = self._learn(data, targets[:, None], width, others, more)
+        opinions = [ask(number, rows) for number, rows in enumerate(folds)]
+        self._known = [
+            Familiarity.fit(ask(number, _some_of(others[number])).features, opinion.features)
+            for number, opinion in enumerate(opinions)
+        ]
+        order = torch.cat(folds).argsort()
+        held_out = torch.cat([opinion.logits for opinion in opinions])[order]
+        familiar = torch.cat(self._familiarities(opinions))[order]
 
         said = torch.cat([self._said(batch).cpu() for batch in data])
         predictions = data.gather("predictions").cpu()
-
-        def loss(weights: Tensor) -> Tensor:
-            fused = _fused(weights, said, held_out, predictions)
-            pull = (weights - weights.new_tensor(_PRIOR)).square().sum() / 2
-            return (cross_entropy(fused, labels, reduction="sum") + pull) / len(labels)
-
-        self._weights = minimise(loss, _PRIOR)
-        fused = _fused(self._weights, said, held_out, predictions)
+        terms = _terms(said, held_out, predictions)
+        self._weights = _fit(terms, labels)
+        self._alone = pad(_fit(terms[..., :1], labels), (0, 2))
+        fused = self._fused(terms, familiar)
         odds = log_odds(fused, predictions)
         data.keep_held_out(ClassScores(odds, odds.sigmoid(), fused.log_softmax(1)))
         accuracy = (held_out.argmax(1) == labels).double().mean()
@@ -96,10 +104,22 @@ class SecondOpinion(Student):
         # A black box may name a class that the probe never showed.
         beyond = batch.predictions.cpu() >= self._width
         predictions = batch.predictions.cpu().masked_fill(beyond, 0)
-        opinion, said = self._logits(batch.inputs).cpu(), self._said(batch).cpu()
-        fused = _fused(self._weights, said, opinion, predictions)
+        opinions = self._opinions(batch.inputs)
+        logits = torch.stack([opinion.logits for opinion in opinions]).mean(0)
+        familiar = torch.stack(self._familiarities(opinions) or [torch.ones(len(batch))]).mean(0)
+        fused = self._fused(_terms(self._said(batch).cpu(), logits, predictions), familiar)
         odds = log_odds(fused, predictions).masked_fill(beyond, _FLOOR)
         return ClassScores(odds, odds.sigmoid(), fused.log_softmax(1))
+
+    def _objective(self, network: nn.Module) -> Objective:
+        return super()._objective(network) if self.backbone else Perturbed(network, smoothed_loss)
+
+    def _familiarities(self, opinions: Sequence[Opinion]) -> list[Tensor]:
+        return [known.of(opinions[number].features) for number, known in enumerate(self._known)]
+
+    def _fused(self, terms: Tensor, familiar: Tensor) -> Tensor:
+        weights = self._alone.lerp(self._weights, precise(familiar)[:, None])
+        return (terms * weights[:, None]).sum(2)
 
     def _said(self, batch: Batch) -> Tensor:
         """Return the base model's evidence for each class, relative to its likeliest."""
@@ -112,16 +132,40 @@ class SecondOpinion(Student):
         return chosen
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"weights": self._weights.tolist()}
+        state = {"weights": self._weights.tolist(), "alone": self._alone.tolist()}
+        for number, known in enumerate(self._known):
+            state |= {f"known.{number}.{name}": part for name, part in known._asdict().items()}
+        return super().state_dict() | state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
         self._weights = torch.tensor(state["weights"], dtype=torch.float64)
+        # A stored state without these uses its weights on every input.
+        self._alone = torch.tensor(state.get("alone", state["weights"]), dtype=torch.float64)
+        self._known = [
+            Familiarity(*(state[f"known.{number}.{name}"] for name in Familiarity._fields))
+            for number in range(state["count"] if "alone" in state else 0)
+        ]
 
 
-def _fused(weights: Tensor, said: Tensor, opinion: Tensor, predictions: Tensor) -> Tensor:
-    fused = weights[0] * precise(said) + weights[1] * precise(opinion)
-    return fused.scatter_add(1, predictions[:, None], weights[2].expand(len(fused), 1))
+def _some_of(rows: Tensor) -> Tensor:
+    return rows[torch.randperm(len(rows))[:REMEMBERED]]
+
+
+def _terms(said: Tensor, opinion: Tensor, predictions: Tensor) -> Tensor:
+    """Return N x classes x 3: what the weights a, b and c multiply."""
+    chosen = one_hot(predictions, said.shape[1])
+    return torch.stack([precise(said), precise(opinion), chosen.double()], 2)
+
+
+def _fit(terms: Tensor, labels: Tensor) -> Tensor:
+    prior = _PRIOR[: terms.shape[2]]
+
+    def loss(weights: Tensor) -> Tensor:
+        pull = (weights - weights.new_tensor(prior)).square().sum() / 2
+        return (cross_entropy(terms @ weights, labels, reduction="sum") + pull) / len(labels)
+
+    return minimise(loss, prior)
 
 
 @hookimpl

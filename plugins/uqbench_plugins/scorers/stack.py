@@ -1,6 +1,7 @@
 """A combiner of other scorers."""
 
-from typing import Annotated
+from collections.abc import Mapping
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -8,7 +9,7 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, pad
 
-from uqbench import Batch, FitData, Outcomes, Scorer, Scores, hookimpl
+from uqbench import Batch, ClassScores, FitData, Outcomes, Scorer, Scores, hookimpl, log_odds
 
 from ._fitted import Fitted
 from ._logistic import minimise, rightness
@@ -18,10 +19,14 @@ _RESAMPLES = 200
 _MOST_UNITS = 500
 _SURE = 0.9
 _TAME = 3
+_FLOOR = -30.0
 
 
 class Stack(Fitted):
     """A logistic regression of being right on its members' out-of-fold probe scores.
+
+    Where several members give probabilities of all classes, one more term is the predicted class's
+    log-odds under a weighted product of those and the model's.
 
     It is cross-validated on the probe. Unless it then beats the first member in 90% of the
     resamples, it keeps that member's ranking and only calibrates it. A member that is skipped is
@@ -30,9 +35,10 @@ class Stack(Fitted):
 
     name = "stack"
     citation = "Wolpert 1992"
+    wants = frozenset({"log_probs", "predictions"})
     fit_needs = frozenset({"members", "loss"})
     needs_all_members = False
-    learnt = ("used", "combines", "centre", "spread", "weights")
+    learnt = ("used", "pool", "combines", "centre", "spread", "weights")
 
     of: Annotated[list[str], Field(min_length=1)] = ["sr", "second-opinion", "tta"]  # noqa: RUF012
     """The members. The first is the fallback."""
@@ -43,7 +49,12 @@ class Stack(Fitted):
 
     def fit(self, data: FitData) -> None:
         right = rightness(data).double()
-        self._used = list(next(iter(data)).members)
+        first = next(iter(data))
+        self._used, self._pool = list(first.members), None
+        if "log_probs" in first and len(_of_classes(first)) > 1:
+            opinions = torch.cat([_opinions(batch) for batch in data])
+            predictions = torch.cat([batch.predictions.cpu() for batch in data])
+            self._pool = _fit_pool(opinions, predictions, right)
         scores = torch.cat([self._scores(batch) for batch in data])
         finite = scores.where(scores.isfinite(), torch.nan)
         self._centre = finite.nanmedian(0).values.nan_to_num()
@@ -60,8 +71,8 @@ class Stack(Fitted):
         if self._combines:
             data.notes.append(f"combines {', '.join(self._used)}")
         else:
-            first = self._used[0]
-            data.note_fallback(f"fell back to {first}, which it did not clearly beat on probe")
+            kept = self._used[0]
+            data.note_fallback(f"fell back to {kept}, which it did not clearly beat on probe")
             terms[:, 2:] = 0
         self._weights = _regress(terms, right)
 
@@ -71,12 +82,39 @@ class Stack(Fitted):
         return Scores(odds if self._combines else scores[:, 0], odds.sigmoid())
 
     def _scores(self, batch: Batch) -> Tensor:
-        return torch.stack([batch.members[alias].score.cpu() for alias in self._used], 1)
+        scores = [batch.members[alias].score.cpu() for alias in self._used]
+        if self._pool is not None:
+            scores.append(log_odds(_opinions(batch) @ self._pool.cpu(), batch.predictions.cpu()))
+        return torch.stack(scores, 1)
 
     def _terms(self, scores: Tensor) -> Tensor:
         """Return 1 and each standardised score, with long tails and infinities tamed."""
         standard = ((scores - self._centre.cpu()) / self._spread.cpu()).clamp(-1e6, 1e6)
         return pad(_TAME * (standard / _TAME).asinh(), (1, 0), value=1)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict({"pool": None, **state})
+
+
+def _of_classes(batch: Batch) -> list[Tensor]:
+    """List the members' log-probabilities of the model's classes."""
+    given = [one.log_probs for one in batch.members.values() if isinstance(one, ClassScores)]
+    return [one for one in given if one.shape == batch.log_probs.shape]
+
+
+def _opinions(batch: Batch) -> Tensor:
+    """Return N x classes x opinions, the model's first."""
+    opinions = [one.cpu().double() for one in (batch.log_probs, *_of_classes(batch))]
+    return torch.stack(opinions, 2).clamp(min=_FLOOR)
+
+
+def _fit_pool(opinions: Tensor, predictions: Tensor, right: Tensor) -> Tensor:
+    def loss(weights: Tensor) -> Tensor:
+        odds = log_odds(opinions @ weights, predictions)
+        misfit = binary_cross_entropy_with_logits(odds, right, reduction="sum")
+        return (misfit + weights.square().sum() / 2) / len(right)
+
+    return minimise(loss, [0.0] * opinions.shape[2])
 
 
 def _regress(terms: Tensor, right: Tensor) -> Tensor:

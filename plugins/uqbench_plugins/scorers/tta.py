@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeInt
 from torch import Tensor
 from torch.nn.functional import pad
 
-from uqbench import Batch, Scorer, Scores, hookimpl
+from uqbench import Batch, ClassScores, Scorer, Scores, hookimpl
 
 from ._uncertainty import mean_probability
 
@@ -39,8 +39,10 @@ class Tta(Scorer):
         return int(self.flip) if self.shift == 0 else 4
 
     def score(self, batch: Batch) -> Scores:
-        views = [batch.log_probs, *map(batch.model, self._views(batch.inputs))]
-        return mean_probability(torch.stack(views, 1), batch.predictions)
+        views = torch.stack([batch.log_probs, *map(batch.model, self._views(batch.inputs))], 1)
+        # The geometric mean tells `stack` more, as it also hears a view that is very sure.
+        classes = views.log_softmax(2).mean(1).log_softmax(1)
+        return ClassScores(*mean_probability(views, batch.predictions), classes)
 
     def _views(self, images: Tensor) -> Iterator[Tensor]:
         if self.shift == 0:
