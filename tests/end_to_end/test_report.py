@@ -1,13 +1,18 @@
+import html
+import json
 import re
 from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
 
 import uqbench
 from support import Toy, blobs, cli, crowded_run, matched_filter, run, saved, write_folders
+from uqbench.report.view import views_of
+from uqbench.report.words import findings
 
 pytestmark = pytest.mark.report
 
@@ -15,45 +20,131 @@ NO_FIGURES = {"each-model": {"figures": False}}
 
 
 def page(folder):
-    return Path(folder, "report.html").read_text(encoding="utf-8")
+    """The page without its styles and programs."""
+    whole = Path(folder, "report.html").read_text(encoding="utf-8")
+    return whole[whole.index("<body>") : whole.index("</main>")]
+
+
+def summary(result):
+    return " ".join(findings(*views_of(result)))
+
+
+def with_column(count=2000, seed=0, skill=3.0):
+    """Predictions with a scorer `mine` of some skill, which has a life of its own."""
+    data, rng = saved(count, seed), np.random.default_rng(seed + 50)
+    right = data["logits"].argmax(1) == data["labels"]
+    return data | {"score:mine": skill * right + rng.normal(size=count)}
 
 
 @pytest.mark.slow
-def test_every_figure_is_saved_and_names_stay_text():
-    crowded_run("out", include_private=True)
-    names = {"ranking", "curves", "reliability", "classes", "ood", "shift-model", "shift-scorers"}
-    for kind in ("svg", "pdf"):
-        assert {path.stem for path in Path("out/figures").glob(f"*.{kind}")} >= {*names, "cost"}
-    assert "<script>alert(1)</script>" in "".join(
-        ElementTree.parse("out/figures/classes.svg").getroot().itertext()
-    )
-    assert page("out").count("<script>") == 1
+def test_figures_are_saved_on_request_and_names_stay_text():
+    result = crowded_run("out", include_private=True)
+    assert not Path("out/figures").exists()
+    assert "<script>" not in page("out")
     assert "predicted a_b&amp;c" in page("out")
-    assert not re.search(r'(src|href)="(?!data:)', page("out"))
+    assert not re.search(r'(src|href)="(?!data:|#)', page("out"))
+    names = set(re.findall('data-name="(.*?)"', page("out")))
+    assert names >= {"risk-coverage", "paired-differences", "reliability", "aurc-under-shift"}
+    options = {"html-report": {"figures": True, "figure_width": 240}}
+    few = ["sr", *result.leaderboard["scorer"][lambda names: names.str.contains("<")][:1]]
+    uqbench.evaluate(
+        saved(), scorers=few, scorer={few[1]: {"use": "energy"}}, writer=options, out="a"
+    )
+    for kind in ("svg", "pdf"):
+        stems = {path.stem for path in Path("a/figures").glob(f"*.{kind}")}
+        assert stems == set(re.findall('data-name="(.*?)"', page("a")))
+    drawn = ElementTree.parse("a/figures/ranking-by-aurc.svg").getroot()
+    assert "<script>alert(1)</script>" in "".join(drawn.itertext())
+    assert drawn.get("width") == "240"
 
 
 @pytest.mark.parametrize(
     ("scale", "verdict"), [(3, "is overconfident"), (0.3, "is underconfident")]
 )
-def test_the_summary_says_who_is_best_and_how_confident_the_model_is(scale, verdict):
+def test_the_summary_keeps_the_baseline_if_nothing_beats_it(scale, verdict):
     data = saved(2000)
     data["logits"] *= scale
-    uqbench.evaluate(data, scorers=["random", "sr"], block="each-model", out="a")
     twin = {"twin": {"use": "sr"}}
-    uqbench.evaluate(data, scorers=["twin", "sr"], scorer=twin, block="each-model", out="b")
-    assert "The best scorer is sr" in page("a")
-    assert "which is significant" in page("a")
-    assert f"The model {verdict}" in page("a")
-    assert "it is not significantly better than twin" in page("b")
+    text = summary(uqbench.evaluate(data, scorers=["twin", "sr"], scorer=twin, resamples=100))
+    assert text.startswith("Keep sr (the model's own confidence)")
+    assert f"The model {verdict}" in text
+
+
+def test_the_summary_counts_the_errors_avoided_in_the_report_and_the_terminal():
+    np.savez("rows.npz", **with_column())
+    flags = ("--scorer", "sr", "--scorer", "mine", "--resamples", 100, "--out", "out")
+    shown = " ".join(cli("evaluate", "rows.npz", *flags).output.split())
+    table = pd.read_parquet("out/samples/seed-0/test.parquet")
+    own, base = (int(table.nlargest(1600, f"score:{s}")["loss"].sum()) for s in ("mine", "sr"))
+    for text in (shown, html.unescape(page("out"))):
+        assert "Use mine. It has the best aurc (lower is better)" in text
+        assert f"{int(table['loss'].sum()) - own} of those errors are caught" in text
+        assert f"avoids {base - own} of the {base} errors that sr lets through" in text
+        assert "averaged over every share deferred" in text
+
+
+def test_the_summary_says_where_the_winner_loses():
+    unknown = saved(500, 1, margin=0.2) | {"score:mine": np.full(500, 99.0)}
+    del unknown["labels"]
+    result = uqbench.evaluate(with_column(), ood=[unknown], scorers=["sr", "mine"], resamples=100)
+    assert re.search("mine accepts 100% .* it is 2nd of 2, behind sr \\(", summary(result))
+
+
+def test_it_names_the_shift_under_which_the_winner_loses():
+    class Brittle(uqbench.Scorer):
+        """Knows the errors, but only of the images as they were."""
+
+        name, needs = "brittle", frozenset({"inputs", "predictions"})
+
+        def score(self, batch):
+            distances = torch.cdist(batch.inputs.flatten(1), test.images.pixels.flatten(1) / 255)
+            nearest, row = distances.min(1)
+            right = (test.labels[row] == batch.predictions).float()
+            return torch.where(nearest < 0.05, right, -right)
+
+    test = blobs(400, 5)
+    settings = {"dataset": Toy(test=test), "shifts": ["noise:3"], "resamples": 100}
+    text = summary(run(scorers=["sr", "random", Brittle], **settings))
+    assert text.startswith("Use brittle.")
+    assert "under noise at severity 3 it is 3rd of 3, behind sr" in text
+
+
+def test_a_suite_is_named_with_its_version():
+    Path("suite.toml").write_text(
+        'dataset = "digits"\nmodel = "mlp"\ntraining.epochs = 1\nresamples = 0\n'
+        '[suite]\nname = "Mine"\nversion = 3'
+    )
+    uqbench.run("suite.toml", scorers="sr", out="out")
+    uqbench.leaderboard("out", resamples=0, out="merged")
+    assert all("suite Mine, version 3" in page(folder) for folder in ("out", "merged"))
+
+
+def test_a_section_may_draw_with_vega_lite_and_print_in_the_terminal():
+    Path("mine.py").write_text(
+        "import pandas as pd\nfrom uqbench import Content, ReportSection, hookimpl\n"
+        "class Mine(ReportSection):\n    name, in_terminal = 'mine', True\n"
+        "    def contents(self, result):\n"
+        "        spec = {'mark': 'point', 'data': {'values': [{'a': '</script>'}]}}\n"
+        "        table = pd.DataFrame({'[b]count': [17]}, index=['cats'])\n"
+        "        yield Content(title='Own', tables=[('', table)], figures=[('own', spec, '')])\n"
+        "@hookimpl\ndef uqbench_report_sections(): return [Mine]"
+    )
+    np.savez("rows.npz", **saved(50))
+    flags = ("--plugin", "mine.py", "--scorer", "sr", "--resamples", 0, "--block", "each-model")
+    shown = cli("evaluate", "rows.npz", *flags, "--no-report", "--out", "a").output
+    assert re.search(r"(?s)Own.*\[b\]count.*cats +17", shown)
+    cli("evaluate", "rows.npz", *flags, "--out", "b")
+    (spec,) = re.findall('<script type="application/json">(.*?)</script>', page("b"))
+    assert json.loads(spec)["data"] == {"values": [{"a": "</script>"}]}
 
 
 def test_skipped_scorers_have_no_empty_rows_and_saved_predictions_no_seeds():
     scorers = ["sr", "random", "temperature", "isotonic"]
     uqbench.evaluate(saved(), scorers=scorers, section=NO_FIGURES, out="out")
-    ranking, *_ = page("out").split("</table>")
-    assert "<td>random</td>" in ranking
+    ranking = page("out").partition("On test, 1 seed</b>")[2].partition("</table>")[0]
+    assert ">random</th>" in ranking
     assert "temperature" not in ranking
-    assert re.search("<td>isotonic, temperature</td>.*pass one with --probe", page("out"))
+    assert re.search("(?s)>isotonic, temperature</th>.*pass one with --probe", page("out"))
     assert "With one seed" not in page("out")
 
 
@@ -97,7 +188,7 @@ def test_a_model_near_chance_is_named_at_the_top_of_everything(caplog):
     done = cli("leaderboard", "sound", "guesser", "--block", "each-model", "--out", "both")
     assert done.stdout.startswith(caution)
     for folder in ("guesser", "both"):
-        assert page(folder).index(caution) < page(folder).index("<section>")
+        assert page(folder).index(caution) < page(folder).index("<section")
         assert caution in Path(folder, "leaderboard.md").read_text().splitlines()[0]
         assert caution in Path(folder, "leaderboard.tex").read_text().splitlines()[1]
         board = pd.read_csv(f"{folder}/leaderboard.csv").fillna({"caution": ""})
@@ -105,13 +196,18 @@ def test_a_model_near_chance_is_named_at_the_top_of_everything(caplog):
     assert "near chance" not in page("sound")
 
 
-def test_a_public_datasets_gallery_shows_errors_with_the_verdict():
+def test_a_public_datasets_gallery_gives_the_models_confidence_and_counts():
     public = type("Public", (Toy,), {"public": True})(test=blobs(400, 5))
-    run(dataset=public, scorers="sr", section=NO_FIGURES, out="out")
-    cards = re.findall(r"predicted (\w)<br>true (\w)<br>(\w+), trust (\d+)%", page("out"))
-    assert {verdict for *_, verdict, _ in cards} == {"accept", "defer"}
-    assert all(found != true for found, true, *_ in cards)
-    assert all((verdict == "defer") == (int(trust) < 20) for *_, verdict, trust in cards)
+    samples = run(dataset=public, scorers="sr", section=NO_FIGURES, out="out").samples
+    ranked = samples.query("split == 'test'").sort_values("score:sr", ascending=False)
+    cards = re.findall(r"true (\w)<br>confidence (.*?)<br>trust rank (\d+)", page("out"))
+    assert len(cards) == 16
+    for true, confidence, rank in cards:
+        row = ranked.iloc[int(rank) - 1]
+        assert (true, confidence) == ("abc"[row["labels"]], f"{row['probability:sr']:.1%}")
+        assert row["loss"] == 1
+    missed, total = ranked["loss"][:320].sum(), ranked["loss"].sum()
+    assert f"sr accepts {missed:.0f} of the {total:.0f} errors" in page("out")
 
 
 @pytest.mark.slow
@@ -119,4 +215,4 @@ def test_a_public_datasets_gallery_shows_errors_with_the_verdict():
 def test_degenerate_results_still_get_a_report(labels):
     result = uqbench.evaluate(probs=[[1.0, 0.0]] * len(labels), labels=labels, out="out")
     assert not result.failures
-    assert "The best scorer" in page("out")
+    assert "Keep sr" in page("out")

@@ -1,6 +1,7 @@
 """The table in which a reader sets the share of the inputs to defer."""
 
 from collections.abc import Iterator, Sequence
+from decimal import ROUND_FLOOR, Context
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from uqbench.report.glossary import Term
 from uqbench.report.tables import Column, Entry, Grid, Row
 from uqbench.report.view import DEFERRED, View
 from uqbench.scoring.score_table import PROBABILITY
+
+_DOWN = Context(prec=7, rounding=ROUND_FLOOR)
 
 
 def control(view: View) -> Grid:
@@ -40,7 +43,7 @@ def _columns(view: View, alias: str) -> Iterator[tuple[Column, Sequence[object]]
         yield Column(f"{what} avoided", term, count), numbers(fewer.round(9))
     meaning = "The lowest score that is accepted, on the scorer's own scale"
     meaning += ", with the first seed." if len(view.cell.seeds) > 1 else "."
-    yield Column("threshold", Term(meaning)), [f"{one:.6g}" for one in own.thresholds()]
+    yield Column("threshold", Term(meaning)), list(map(_at_most, own.thresholds()))
     if view.with_probability():
         table, chance = view.tables()[0], np.full(len(own.accepted), np.nan)
         if PROBABILITY + alias in table:
@@ -48,3 +51,8 @@ def _columns(view: View, alias: str) -> Iterator[tuple[Column, Sequence[object]]
             chance = table[PROBABILITY + alias].to_numpy()[falling[own.accepted - 1]]
         term = Term("The scorer's probability of being right at the threshold, if it gives one.")
         yield Column("as probability", term, ".2%"), numbers(chance)
+
+
+def _at_most(threshold: float) -> str:
+    """Round down, so that the input at the threshold is still accepted."""
+    return f"{float(_DOWN.create_decimal_from_float(float(threshold))):.7g}"
