@@ -111,11 +111,13 @@ def _cost(
         for one in entry.with_members()
     }
     whole, tail = _passes(involved.values(), outputs)
+    read = {field for one in involved.values() for field in one.fields(one.scorer.needs)}
+    sampling = outputs.sampling_seconds(read)
     return {
         "passes": whole,
         "tail_passes": tail,
         "fit_seconds": sum(accounts[alias].fit_seconds for alias in involved),
-        "score_seconds": sum(accounts[alias].score_seconds for alias in involved),
+        "score_seconds": sampling + sum(accounts[alias].score_seconds for alias in involved),
     }
 
 
