@@ -33,7 +33,7 @@ def with_column(count=2000, seed=0, skill=3.0):
     """Predictions with a scorer `mine` of some skill, which has a life of its own."""
     data, rng = saved(count, seed), np.random.default_rng(seed + 50)
     right = data["logits"].argmax(1) == data["labels"]
-    return data | {"score:mine": skill * right + rng.normal(size=count)}
+    return data | {"mine": skill * right + rng.normal(size=count)}
 
 
 @pytest.mark.slow
@@ -72,7 +72,7 @@ def test_the_summary_keeps_the_baseline_if_nothing_beats_it(scale, verdict):
 
 def test_the_summary_counts_the_errors_avoided_in_the_report_and_the_terminal():
     np.savez("rows.npz", **with_column())
-    flags = ("--scorer", "sr", "--scorer", "mine", "--resamples", 100, "--out", "out")
+    flags = ("--scorer", "sr", "--score-column", "mine", "--resamples", 100, "--out", "out")
     shown = " ".join(cli("evaluate", "rows.npz", *flags).output.split())
     table = pd.read_parquet("out/samples/seed-0/test.parquet")
     own, base = (int(table.nlargest(1600, f"score:{s}")["loss"].sum()) for s in ("mine", "sr"))
@@ -84,9 +84,11 @@ def test_the_summary_counts_the_errors_avoided_in_the_report_and_the_terminal():
 
 
 def test_the_summary_says_where_the_winner_loses():
-    unknown = saved(500, 1, margin=0.2) | {"score:mine": np.full(500, 99.0)}
+    unknown = saved(500, 1, margin=0.2) | {"mine": np.full(500, 99.0)}
     del unknown["labels"]
-    result = uqbench.evaluate(with_column(), ood=[unknown], scorers=["sr", "mine"], resamples=100)
+    result = uqbench.evaluate(
+        with_column(), ood=[unknown], scorers="sr", score_columns=["mine"], resamples=100
+    )
     assert re.search("mine accepts 100% .* it is 2nd of 2, behind sr \\(", summary(result))
 
 
