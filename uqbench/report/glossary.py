@@ -17,6 +17,10 @@ class Term(NamedTuple):
 COLUMNS = {
     "rank": Term("The place by the first metric.", higher_is_better=False),
     "mean_rank": Term("Averaged over the models, then the datasets.", higher_is_better=False),
+    "win_rate": Term(
+        "How often it ranks above another scorer, on the leaderboards where both have a rank.",
+        higher_is_better=True,
+    ),
     "ranked_on": Term("The number of leaderboards on which it has a rank."),
     "missing_from": Term("The number of leaderboards on which it has none, and counts as last."),
     "tied_with_best": Term(

@@ -11,7 +11,7 @@ from uqbench.base.clock import COSTS
 from uqbench.board.ranking import ENDINGS
 from uqbench.kinds.writer import Content
 from uqbench.report.glossary import COLUMNS, Term
-from uqbench.report.markup import decimals
+from uqbench.report.paper_table import decimals
 
 _NONE: Mapping[str, Any] = MappingProxyType({})
 _SHARES = {"deferred", "coverage", "risk", "risk_per_group", "limit"}

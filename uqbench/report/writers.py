@@ -13,7 +13,8 @@ from uqbench.gate.deployed import Gate
 from uqbench.kinds.hooks import hookimpl
 from uqbench.kinds.writer import Writer
 from uqbench.records.folders import file_name, write_csv
-from uqbench.report import markup
+from uqbench.report.paper import Latex, Markdown, PaperFigures
+from uqbench.report.site import Site
 
 
 class CsvTables(Writer):
@@ -28,24 +29,6 @@ class CsvTables(Writer):
         tables = {**result.tables, "results": result.results, "leaderboard": result.leaderboard}
         for name, table in zip(self.file_names(list(tables)), tables.values(), strict=True):
             write_csv(table, folder / name)
-
-
-class Markdown(Writer):
-    """leaderboard.md: the leaderboard as Markdown."""
-
-    name, files = "markdown", ("leaderboard.md",)
-
-    def write(self, result: Result, folder: Path) -> None:
-        (folder / self.files[0]).write_text(markup.markdown(result), encoding="utf-8")
-
-
-class Latex(Writer):
-    """leaderboard.tex: the leaderboard as LaTeX."""
-
-    name, files = "latex", ("leaderboard.tex",)
-
-    def write(self, result: Result, folder: Path) -> None:
-        (folder / self.files[0]).write_text(markup.latex(result), encoding="utf-8")
 
 
 class HtmlReport(Writer):
@@ -91,4 +74,4 @@ class GateReport(Writer):
 @hookimpl
 def uqbench_writers() -> list[type[Writer]]:
     """Offer the usual files."""
-    return [CsvTables, Markdown, Latex, HtmlReport, GateReport]
+    return [CsvTables, Markdown, Latex, PaperFigures, HtmlReport, Site, GateReport]
