@@ -1,12 +1,15 @@
 """Simulate how often the gate keeps its promise."""
 
+import sys
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from gate_simulations import fit
 from uqbench import InputError
-from uqbench.gate.promise import find_threshold
 
 rng = np.random.default_rng(0)
 
@@ -20,7 +23,7 @@ def gate(name, chance, risk, *, levels=None, group=1, trials=1000, count=2000):
         place = np.ceil(place * levels) / levels if levels else place
         table = pd.DataFrame({"score:s": -place, "loss": loss, "group": groups})
         try:
-            coverage = min(1, -find_threshold(table, "s", 0.05, 0.95))
+            coverage = min(1, -fit(table, (), risk=0.05).rest)
             coverages.append(np.floor(coverage * levels) / levels if levels else coverage)
         except InputError:
             coverages.append(0)
@@ -39,7 +42,7 @@ def uneven_groups(name, spread, bad_size, bad_share, trials=200, count=1000):
         groups = np.arange(count).repeat(sizes)
         table = pd.DataFrame({"score:s": -place, "loss": 1.0 * loss, "group": groups})
         with suppress(InputError):
-            coverages[trial] = min(1, -find_threshold(table, "s", 0.05, 0.95))
+            coverages[trial] = min(1, -fit(table, (), risk=0.05).rest)
     risks = bad_share + (1 - bad_share) * 0.05 * coverages**3
     broken = np.mean((coverages > 0) & (risks > 0.05))
     print(f"Gate, {name}: bound broken {broken:.1%}, mean coverage {coverages.mean():.3f}")

@@ -3,6 +3,7 @@
 A block whose first line is a comment with a file name, such as `# net.py`, is that file's content.
 """
 
+import os
 import re
 import runpy
 import shlex
@@ -19,6 +20,7 @@ from support import blobs, cli, matched_filter, write_folders
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 TUTORIALS = sorted(ROOT.glob("docs/tutorials/*.md"))
+X_RAYS = ROOT / "docs/tutorials/miss-rate.md"
 
 
 def blocks(page, kinds):
@@ -92,12 +94,23 @@ def test_the_examples_run(page, names):
 @pytest.mark.slow
 @pytest.mark.report
 @pytest.mark.usefixtures("shared_cache")
-@pytest.mark.parametrize("page", TUTORIALS, ids=title)
+@pytest.mark.parametrize("page", [page for page in TUTORIALS if page != X_RAYS], ids=title)
 def test_a_tutorial_runs_in_an_empty_folder_and_writes_the_files_that_it_names(page):
     follow(page, {"__name__": "page"})
     paths = re.findall(r"`([\w-]+/[\w/.-]*)`", page.read_text("utf-8"))
     assert paths
     assert not [path for path in paths if not Path(path).exists()]
+
+
+@pytest.mark.reference
+@pytest.mark.report
+@pytest.mark.skipif("UQBENCH_PNEUMONIAMNIST" not in os.environ, reason="it needs that file")
+def test_the_bounds_on_x_rays_hold_and_fail_where_the_tutorial_says():
+    Path("pneumoniamnist.npz").symlink_to(os.environ["UQBENCH_PNEUMONIAMNIST"])
+    follow(X_RAYS, {})
+    for gate, broken in {"gate": [], "both": ["normal"], "recalibrated": []}.items():
+        limits = pd.read_csv(f"{gate}/limits.csv")
+        assert list(limits.query("observed > at_most")["class"]) == broken
 
 
 def test_the_workflow_runs_every_default_tox_environment():

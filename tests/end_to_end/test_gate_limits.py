@@ -148,6 +148,7 @@ def test_a_third_partys_method_sets_the_thresholds_and_is_not_needed_afterwards(
 
     Gate.fit(folder, "sr", method="median", plugins=[Median]).save("gate")
     decisions = Gate.load("gate").apply(saved(1500, 1))
+    assert "rests on the gate method local:median" in Path("gate/report.html").read_text("utf-8")
     shares = (decisions["decision"] == "accept").groupby(decisions["prediction"]).mean()
     assert list(shares) == pytest.approx([0.5] * 3, abs=0.002)
 

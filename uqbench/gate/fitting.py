@@ -116,7 +116,7 @@ def make_promise(
         | {name: table.to_json(orient="records") for name, table in tables.items()}
         | {
             "scorer": alias,
-            "method": plugin.name,
+            "method": registry.full_name(type(plugin)),
             "threshold": repr(float(found.rest)),
             "class_thresholds": [repr(float(one)) for one in own if found.by_class],
             "threshold_in_words": thresholds_in_words(table, alias, found, classes),

@@ -72,6 +72,8 @@ def _sentences(gate: GateManifest) -> Iterator[str]:
                 "groups are worse"
             )
         yield f"{text}. That holds for inputs from the same distribution as the calibration split."
+    if gate.method and not gate.method.startswith("uqbench:"):
+        yield f"All this rests on the gate method {gate.method}, which uqbench cannot check."
     if gate.costs:
         costs = ", ".join(f"{key}={cost:g}" for key, cost in gate.costs.items())
         aim = "Within the limits, it" if limits else "It promises no error rate, and"

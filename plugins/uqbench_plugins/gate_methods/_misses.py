@@ -64,15 +64,16 @@ def floors(test: Test, request: GateRequest, level: float, probe: pd.DataFrame |
     scale, leads = table["score"], np.zeros(len(request.classes) + 1)
     if probe is not None and len(request.classes) > 2 and _missed(limit, probe).any():
         scale, leads = probe["score"], _leads(limit, probe, request)
-    rising = np.nan_to_num(np.sort(scale.to_numpy()))
+    # Halved, since the gap between two infinite scores would overflow.
+    halves, places = np.nan_to_num(np.sort(scale.to_numpy())) / 2, np.linspace(0, 1, len(scale))
     start, end = 1.01 - leads.min(), -0.01 - leads.max()
 
     def at(point: int) -> Floats:
         ranks = start + (end - start) * point / _POINTS + leads
-        # Halved, since the gap between two infinite scores would overflow.
-        cuts = 2 * np.interp(ranks, np.linspace(0, 1, len(rising)), rising / 2)
         with np.errstate(over="ignore"):
-            return np.select([ranks > 1, ranks < 0], [np.inf, -np.inf], np.nextafter(cuts, np.inf))
+            cuts = np.nextafter(2 * np.interp(ranks, places, halves), np.inf)
+        cuts[ranks > 1], cuts[ranks < 0] = np.inf, -np.inf
+        return np.asarray(cuts)
 
     def fails(point: int) -> bool:
         least = at(point)[slot]
