@@ -63,20 +63,25 @@ def test_third_party_plugins_reach_the_leaderboard():
     assert scorers["my-idea"]["distribution"] == "uqbench-my-idea"
 
 
-def test_a_bundle_scored_with_a_new_plugin_merges_where_that_is_not_installed(monkeypatch):
+def test_an_honest_submission_from_a_clean_environment_verifies_and_merges(monkeypatch):
     uqbench("run", "--scorer", "sr", "--scorer", "random", "--out", "original")
-    uqbench("freeze", "original", "--out", "bundle")
+    uqbench("freeze", "original", "--withhold-labels", "--out", "bundle")
     monkeypatch.setenv("UQBENCH_CACHE", "another-cache")
-    monkeypatch.setenv("OMP_NUM_THREADS", "3")
     install(CHECKOUT / "examples/plugin")
     try:
+        monkeypatch.setenv("OMP_NUM_THREADS", "3")
         uqbench("run", "bundle", "--scorer", "centroid", "--out", "theirs")
+        monkeypatch.setenv("OMP_NUM_THREADS", "1")
+        uqbench("verify", "theirs", "--bundle", "bundle", "--record", "verified.txt")
+        assert "scored   centroid" in uqbench("rescore", "--bundle", "bundle", "--out", "again")
     finally:
         python("-m", "pip", "uninstall", "--yes", "uqbench-example")
-    uqbench("leaderboard", "original", "theirs", "--out", "merged")
+    with pytest.raises(subprocess.CalledProcessError, match="exit status 2"):
+        uqbench("verify", "theirs", "--bundle", "bundle")
+    taken = ["--bundle", "bundle", "--submission", "theirs", "--verified", "verified.txt"]
+    uqbench("leaderboard", "original", *taken, "--out", "merged")
     board = pd.read_csv("merged/leaderboard.csv", index_col="scorer")
     assert sorted(board["rank"]) == [1, 2, 3]
-    assert list(board.loc["centroid", ["distribution", "distribution_version"]]) == [
-        "uqbench-example",
-        "1.0.0",
-    ]
+    assert board.loc["centroid", "aurc"] < board.loc["random", "aurc"]
+    shown = board.loc["centroid", ["verified", "distribution", "distribution_version"]]
+    assert list(shown) == [True, "uqbench-example", "1.0.0"]

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from uqbench.base.errors import InputError, explain
-from uqbench.board.identity import same_losses
+from uqbench.board.identity import same_losses, same_model
 from uqbench.board.merging import merge_folders, merge_runs
 from uqbench.board.result import Result
 from uqbench.bundles.matching import (
@@ -56,8 +56,7 @@ class Intake:
         record = read_record(Path(self.verified).expanduser(), given) if self.verified else set()
         desk = _Desk([run for folder in folders for run in _own_runs(folder)], bundles, record)
         entered = [run for one in folders_in(given, may_be_empty=True) for run in desk.admit(one)]
-        # Of two runs of one scorer the first counts, and that must be the verified one.
-        runs = sorted([*desk.own, *entered], key=lambda run: bool(_unverified(run)))
+        runs = _verified_first([*desk.own, *entered])
         if doubted := sorted({alias for run in runs for alias in _unverified(run)}):
             fate = "Left out, as not verified" if self.only_verified else "Not verified"
             desk.notes.append(f"{fate}: {', '.join(doubted)}.")
@@ -210,6 +209,17 @@ def _with_columns(
 def _unverified(run: Run) -> list[str]:
     scorers = run.manifest.plugins.scorers
     return [alias for alias in run.manifest.ranked if scorers[alias].verified is False]
+
+
+def _verified_first(runs: Sequence[Run]) -> list[Run]:
+    """Drop the unverified twin of a verified scorer, whose columns would else join its row."""
+    sound = [run for run in runs if not _unverified(run)]
+    kept = list(sound)
+    for run in filter(_unverified, runs):
+        twins = {alias for one in sound if same_model(run, one) for alias in one.manifest.ranked}
+        if ranked := [alias for alias in run.manifest.ranked if alias not in twins]:
+            kept.append(replace(run, manifest=run.manifest.updated(ranked=ranked)))
+    return kept
 
 
 def _marked(result: Result) -> Result:

@@ -47,9 +47,9 @@ class Comparison:
                         f"it {'lacks' if column in table else 'does not give'} {column} on {role}"
                     )
         said, found = self._facts(self.claimed, alias), self._facts(self.again, alias)
-        for key in (*found, *said):
-            if said.get(key) != found.get(key):
-                return f"it gives {key} as {said.get(key)!r:.80}, but here it is {found.get(key)!r}"
+        for key, value in said.items():
+            if value != found.get(key):
+                return f"it gives {key} as {value!r:.80}, but here it is {found.get(key)!r}"
         return None
 
     def other_scores(self, alias: str) -> str | None:

@@ -1,6 +1,8 @@
 """Read a submission, which may hold anything, and find the bundle that it ran on."""
 
+import json
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,8 +20,9 @@ from uqbench.scoring.score_table import PROBABILITY, SCORE, ScoreTable
 Folders = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 _MOST_VALUES = 250_000_000
 _LARGEST_MANIFEST = 32 << 20
-_LONGEST_NAME = 80
-_OF_SPLITS = {"test": " (another dataset or split_seed, or a bundle with other labels withheld)"}
+_NAME = re.compile(r"(?!.* (#\d+|\((?!column\)).*\))$).{1,80}")
+"""It must not end as the names do that a merge gives to variants of one scorer."""
+_OF_SPLITS = {"test": " (as from another dataset, split_seed or bundle)"}
 
 
 @dataclass(frozen=True)
@@ -138,8 +141,14 @@ def _require_modest(folder: Path) -> None:
     for name in files_in(folder, folder.iterdir()):
         if (path := folder / name).is_symlink():
             raise InputError(f"{name} is a link, and a submission may hold only files")
-        if path.name == MANIFEST and path.stat().st_size > _LARGEST_MANIFEST:
-            raise InputError(f"{name} is larger than {_LARGEST_MANIFEST >> 20} MB")
+        if path.name == MANIFEST:
+            if path.stat().st_size > _LARGEST_MANIFEST:
+                raise InputError(f"{name} is larger than {_LARGEST_MANIFEST >> 20} MB")
+            seeds = [
+                int(job["seed"]) for job in dict(json.loads(path.read_bytes())).get("jobs", ())
+            ]
+            if len(set(seeds)) < len(seeds):
+                raise InputError(f"{name} lists a seed twice")
         if path.suffix == ".parquet":
             shape = pq.read_metadata(path)
             values += shape.num_rows * shape.num_columns
@@ -152,10 +161,10 @@ def _require_plain_scorers(run: Run) -> None:
     if run.manifest.benchmark != "scorers" or not run.jobs:
         raise InputError("it is not a run of scorers")
     for alias in {one for ranked in run.manifest.ranked for one in plugins.with_members(ranked)}:
-        if not (alias.isprintable() and alias == alias.strip() and 0 < len(alias) <= _LONGEST_NAME):
+        if not (alias.isprintable() and alias == alias.strip() and _NAME.fullmatch(alias)):
             raise InputError(
-                f"{alias!r:.100} cannot name a scorer: use up to {_LONGEST_NAME} printable "
-                "characters, with no space at either end"
+                f"{alias!r:.100} cannot name a scorer: use up to 80 printable characters, with no "
+                "space at either end, and no '#2' or '(1.0)' at the end"
             )
         described = plugins.scorers[alias]
         if not (
