@@ -133,5 +133,11 @@ def _ranked(cell: Cell, role: str, field: Sequence[Contestant]) -> Iterator[Mapp
 def _falls_short(cell: Cell, role: str, alias: str, coverage: float) -> bool:
     seeds = list(cell.seeds.values())
     reached = 1 - np.mean([splits[role].table[SET_LOSS + alias].mean() for splits in seeds])
-    tested, calibrated = units(seeds[0][role].table), cell.calibrated[alias]
+    counted = seeds[0][role].table[SET_LOSS + alias].notna().to_numpy()
+    if not counted.any():
+        return False
+    tested, calibrated = (
+        units(seeds[0][role].table[counted]),
+        cell.calibrated[alias] * counted.mean(),
+    )
     return falls_short(float(reached), coverage, effective_units(tested), calibrated)

@@ -75,7 +75,9 @@ class SetRunner(ScorerRunner):
             try:
                 judged = fields.extended(sets=self.predict(alias, fields, scores, role, start))
                 judged.require(["set_loss", "set_size"])
-                columns[SET_LOSS + alias] = per_sample(judged["set_loss"], len(fields))
+                # NaN stands for a sample with nothing to cover, such as an image without labels.
+                loss = per_sample(judged["set_loss"].nan_to_num(), len(fields))
+                columns[SET_LOSS + alias] = loss.where(~judged["set_loss"].isnan().cpu(), torch.nan)
                 columns[SET_SIZE + alias] = per_sample(judged["set_size"], len(fields))
             except Exception as error:
                 columns[SET_LOSS + alias] = error

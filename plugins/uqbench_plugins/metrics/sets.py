@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from uqbench import Batch, Floats, Metric, Outcomes, Skip, hookimpl
+from uqbench import Batch, Counts, Floats, Metric, Outcomes, Skip, hookimpl
 
-from ._means import Mean
+from ._means import Mean, resampled_mean
 
 _TAIL = 0.025
 _OF_CLASSES = frozenset({"classification"})
@@ -22,7 +22,7 @@ class _SetMean(Mean):
 class SetCoverage(_SetMean):
     """The share of sets that hold the truth. For pixels or labels, the mean share that they hold.
 
-    It should be at least the promised coverage.
+    It should be at least the promised coverage. Images without any label do not count.
     """
 
     name = "set_coverage"
@@ -30,6 +30,16 @@ class SetCoverage(_SetMean):
 
     def per_sample(self, batch: Batch) -> Tensor:
         return 1 - batch.loss
+
+    def compute(self, outcomes: Outcomes) -> float:
+        if np.isnan(outcomes.values).all():
+            raise Skip("no sample has anything to cover")
+        return float(np.nanmean(outcomes.values))
+
+    def weighted(self, outcomes: Outcomes, counts: Counts) -> Floats:
+        counted = ~np.isnan(outcomes.values)
+        with np.errstate(invalid="ignore"):
+            return resampled_mean(outcomes.values[counted], counts[:, counted])
 
 
 class SetSize(_SetMean):
