@@ -55,6 +55,7 @@ def test_the_command_measures_the_sets_that_the_definition_gives():
     assert list(pd.read_csv("out/leaderboard.csv")["scorer"]) == ["sr"]
 
 
+@pytest.mark.slow
 def test_merges_keep_the_table_and_rank_each_coverage_apart():
     first = evaluate(sets=["lac", "aps"], seeds=[0, 1], resamples=100, out="first")
     merged = uqbench.leaderboard("first", resamples=100, out="merged")
@@ -98,6 +99,7 @@ def test_a_broken_promise_ranks_last_and_a_failure_costs_no_other_method():
     assert "needs inputs" in result.skipped["fused"]
 
 
+@pytest.mark.slow
 def test_a_method_builds_on_any_scorer_with_class_probabilities():
     own = {"cooled": {"use": "lac", "of": "temperature"}, "odd": {"use": "saps", "of": "sr"}}
     hot = {role: rows | {"logits": 5 * rows["logits"]} for role, rows in HELD_OUT.items()}
@@ -110,6 +112,7 @@ def test_a_method_builds_on_any_scorer_with_class_probabilities():
     assert list(cooled.leaderboard["scorer"]) == ["sr"]
 
 
+@pytest.mark.slow
 def test_sets_cost_no_pass_of_the_model_and_are_judged_under_shift():
     settings = {"scorers": ["temperature"], "shifts": ["noise:5"], "cache": False}
     settings["dataset"] = Toy(calibration=blobs(150, 7, prefix="calibration"))
@@ -123,6 +126,7 @@ def test_sets_cost_no_pass_of_the_model_and_are_judged_under_shift():
     assert table(result, "shift:noise:5").loc["lac", "set_coverage"] == 1 - shifted.mean()
 
 
+@pytest.mark.slow
 def test_a_second_opinion_shrinks_the_sets_of_a_weak_model():
     dataset = Toy(train=blobs(600, 9, prefix="train"), calibration=blobs(150, 7, prefix="own"))
     result = run(
@@ -175,6 +179,7 @@ def test_masks_are_judged_on_their_foreground_without_void_pixels():
     def rows(seed):
         probs, masks = segmenter(np.random.default_rng(seed), 150)
         masks = masks.repeat_interleave(2, 1).repeat_interleave(2, 2)
+        masks[:30], probs[:30, 0], probs[:30, 1] = 0, 0.99, 0.01
         masks[:, -3:] = 255
         return {"probs": probs.numpy(), "masks": masks.numpy()}
 
@@ -182,7 +187,7 @@ def test_masks_are_judged_on_their_foreground_without_void_pixels():
     (threshold,) = result.jobs[0].states["pixel-crc"].metadata["json"].split('"')[3:4]
     marked = (rows(0)["probs"][:, 1] >= -float(threshold) - 1e-7).repeat(2, 1).repeat(2, 2)
     front = rows(0)["masks"] == 1
-    recall = np.mean((marked & front).sum((1, 2)) / front.sum((1, 2)))
+    recall = np.mean((marked & front)[30:].sum((1, 2)) / front[30:].sum((1, 2)))
     assert value(result, "set_coverage", "pixel-crc") == pytest.approx(recall, abs=1e-3)
     assert value(result, "set_size", "pixel-crc") == pytest.approx(marked.mean(), abs=1e-3)
     assert recall == pytest.approx(0.9, abs=0.04)

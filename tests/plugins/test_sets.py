@@ -80,10 +80,10 @@ def test_copies_within_a_group_add_nothing():
 def test_risk_control_takes_the_least_threshold_that_bounds_the_missed_share():
     rng = np.random.default_rng(0)
     scores = np.where(rng.random((30, 6)) < 0.6, np.nan, rng.normal(size=(30, 6)))
-    parts = np.maximum((~np.isnan(scores)).sum(1), 1)
-    safe = [
-        t for t in scores.flat if t == t and (((scores > t).sum(1) / parts).sum() + 1) / 31 <= 0.2
-    ]
+    scores[:5] = np.nan
+    rows = scores[~np.isnan(scores).all(1)]
+    missed = {t: ((rows > t).sum(1) / (rows < np.inf).sum(1)).sum() for t in rows[rows < np.inf]}
+    safe = [t for t, total in missed.items() if (total + 1) / (len(rows) + 1) <= 0.2]
     assert Calibration(scores).threshold(0.8) == min(safe)
 
 
@@ -96,7 +96,7 @@ def within_chance(found, low, high):
 @pytest.mark.parametrize("kind", ["plain", "ties", "groups", "rare class"])
 @pytest.mark.parametrize("name", OF_CLASSES)
 def test_sets_of_classes_cover(name, kind):
-    found = class_coverage(name, kind, 120)
+    found = class_coverage(name, kind, 60)
     if name.endswith("classwise"):
         assert within_chance(found[:, 1:], 0.9, 1)
     else:

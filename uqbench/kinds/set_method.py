@@ -78,12 +78,15 @@ class SetMethod(Method, ABC):
         """Return how badly each sample's truth fits the prediction.
 
         A truth with several parts, such as pixels or labels, gets a row of scores that is padded
-        with NaN. The threshold then bounds the mean share of missed parts.
+        with NaN. The threshold then bounds the mean share of missed parts, over the samples that
+        have any.
         """
 
     def calibrate(self, data: Calibration) -> None:
         """Set `thresholds`. By default there is one."""
         self.thresholds = np.array([data.threshold(self.coverage)])
+        if self.thresholds[0] == np.inf:
+            data.note_too_few("every set holds everything", self.coverage)
 
     @abstractmethod
     def predict(self, batch: Batch) -> Tensor:

@@ -90,8 +90,6 @@ def _run_seeds(work: Work, seeds: Sequence[int], *, announce: bool) -> list[JobR
     try:
         with work.running():
             setup = work.load(plan)
-        if plan.sets and setup.inherited.get("scores_only"):
-            raise InputError("sets need the labels, which this bundle withholds; leave --sets out")
         require_calibration(plan.sets, setup.data, saved=bool(setup.given))
     except Exception as error:
         return [error] * len(seeds)

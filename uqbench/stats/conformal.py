@@ -21,20 +21,22 @@ def conformal_quantile(scores: Floats, coverage: float, groups: NDArray[Any] | N
     """Return the least score with a weight of (units + 1) * coverage at or below it.
 
     Each unit, a group or else a row, has weight 1, which its rows and then their scores share.
-    NaN is no score, and a row without any has nothing to miss.
+    NaN is no score. A row without any is left out, since it would make every threshold look good.
     """
-    units = np.arange(len(scores)) if groups is None else pd.factorize(groups)[0]
-    sizes, present = np.bincount(units), ~np.isnan(scores)
+    present = ~np.isnan(scores)
+    parts = present.sum(1)
+    counted = np.flatnonzero(parts)
+    units = np.arange(len(counted)) if groups is None else pd.factorize(groups[counted])[0]
+    sizes, parts = np.bincount(units), parts[counted]
     if len(sizes) < fewest_units(coverage):
         return math.inf
-    parts = present.sum(1)
-    weights = np.repeat(1 / (sizes[units] * np.maximum(parts, 1)), parts)
+    weights = np.repeat(1 / (sizes[units] * parts), parts)
     values = scores[present]
     order = values.argsort()[::-1]
     # The unseen unit may be missed whole, which leaves this much for the others to lose.
     allowed = (len(sizes) + 1) * (1 - coverage) - 1
     missed = weights[order].cumsum().searchsorted(allowed + _ROUNDING, "right")
-    return float(values[order[missed]]) if missed < len(values) else -math.inf
+    return float(values[order[min(int(missed), len(values) - 1)]])
 
 
 def fewest_units(coverage: float) -> int:

@@ -17,8 +17,8 @@ class PixelRiskControl(SetMethod):
     """Each pixel gets every class whose probability reaches a threshold.
 
     The threshold holds the mean share of an image's pixels whose set lacks the true class to
-    1 - coverage. With two classes, these are the foreground's pixels. Angelopoulos et al.,
-    "Conformal Risk Control", 2024.
+    1 - coverage. With two classes, these are the foreground's pixels, in the images that have any.
+    Angelopoulos et al., "Conformal Risk Control", 2024.
     """
 
     name = "pixel-crc"

@@ -7,10 +7,10 @@ from ..._shared.pixel_sets import at_true_class, first_class
 
 
 def missed_pixels(sets: Tensor, labels: Tensor) -> Tensor:
-    """Return the share of each image's pixels whose set lacks the true class."""
-    found = map(at_true_class, sets, labels)
-    shares = [int((one == 0).sum()) / max(1, len(one)) for one in found]
-    return torch.tensor(shares, dtype=torch.float64)
+    """Return the share of each image's pixels whose set lacks the true class; NaN if none count."""
+    return torch.stack(
+        [(one == 0).cpu().double().mean() for one in map(at_true_class, sets, labels)]
+    )
 
 
 def classes_per_pixel(sets: Tensor) -> Tensor:
