@@ -57,7 +57,7 @@ def test_third_party_plugins_reach_the_leaderboard():
     board = pd.read_csv("results/bars/leaderboard.csv", index_col="scorer")
     assert len(board) == board["safe_coverage"].count() == 10
     assert (board.loc[["my-idea", "centroid"], "aurc"] < board.loc["random", "aurc"]).all()
-    assert Path("results/bars/figures/agreement.svg").is_file()
+    assert "Agreement between" in Path("results/bars/report.html").read_text("utf-8")
     assert len(pd.read_csv("results/bars/hardest.csv")) == 20
     scorers = json.loads(Path("results/bars/manifest.json").read_text())["plugins"]["scorers"]
     assert scorers["my-idea"]["distribution"] == "uqbench-my-idea"
