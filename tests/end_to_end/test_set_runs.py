@@ -210,6 +210,7 @@ def test_masks_are_judged_on_their_foreground_without_void_pixels():
         ({"set_method": {"aps": {"randomised": False}}}, "aps does not take part; add --sets aps"),
         ({"set_method": {"lac": {"of": "nobody"}}}, "no scorer 'nobody'"),
         ({"sets": ["sr"], "set_method": {"sr": {"use": "lac"}}}, "both named 'sr'"),
+        ({"sets": [], "metrics": ["set_size"]}, "add one with --sets"),
         ({"sets_rank_by": "aurc"}, "sets_rank_by must name one metric of sets"),
     ],
 )

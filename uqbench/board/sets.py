@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from uqbench.base.clock import COSTS
 from uqbench.base.errors import Skip, explain
 from uqbench.board.cells import Cell
 from uqbench.board.intervals import find_bands
@@ -44,11 +45,10 @@ def rank_sets(cells: Sequence[Cell], config: Config, metrics: Sequence[Metric]) 
             if is_labelled(role) and not role.startswith("calibration"):
                 rows += _ranked(cell, role, _contestants(cell, role, suited, config, board))
     if rows:
-        table = as_table(rows, metrics).dropna(axis=1, how="all")
+        table = as_table(rows, metrics).drop(columns=list(COSTS))
         promise = pd.DataFrame(rows)[["coverage", "falls_short"]].astype({"falls_short": "boolean"})
-        first = pd.DataFrame(rows)[[*KEYS, "rank"]].astype({"rank": "Int64"})
-        rest = table.drop(columns=first.columns, errors="ignore")
-        board.tables["sets"] = pd.concat([first, promise, rest], axis=1)
+        first = [*KEYS, "rank"]
+        board.tables["sets"] = pd.concat([table[first], promise, table.drop(columns=first)], axis=1)
     return board
 
 

@@ -118,7 +118,8 @@ def _why_idle(key: str, plan: Plan) -> str | None:
         return f"{config.baseline} does not take part. {suggest(config.baseline, ranked)}"
     if plan.learners and table == "splits" and name in {"probe", "calibration"}:
         return "ssl uses only train and test; leave it out"
-    if key in {"coverage", "sets_rank_by"} and not plan.sets:
+    of_sets = key == "metrics" and any(metric.scope == "sets" for metric in plan.metrics)
+    if (of_sets or key in {"coverage", "sets_rank_by"}) and not plan.sets:
         return "no set method takes part; add one with --sets"
     if name and table == "set_method" and name not in {entry.alias for entry in plan.sets}:
         return f"{name} does not take part; add --sets {name}"

@@ -61,9 +61,10 @@ class RankedSets(ClassSets):
 
 
 class TunedSets(RankedSets):
-    """Options that the user has not set are chosen on the probe, for the smallest sets."""
+    """Options that are None are chosen on the probe, for the smallest sets."""
 
-    tuned: ClassVar[Sequence[str]]
+    tuned: ClassVar[Mapping[str, float]]
+    """Those options, with their values where there is no probe."""
 
     @abstractmethod
     def _candidates(self, places: Calibration) -> Mapping[str, Sequence[Any]]:
@@ -71,7 +72,10 @@ class TunedSets(RankedSets):
 
     @property
     def fits(self) -> bool:
-        return not vars(self).keys() >= set(self.tuned)
+        return any(getattr(self, key) is None for key in self.tuned)
+
+    def _value(self, key: str) -> float:
+        return self.tuned[key] if getattr(self, key) is None else float(getattr(self, key))
 
     def fit(self, data: FitData) -> None:
         pieces = [(self._probs(batch).cpu(), batch.labels.cpu()) for batch in data]
@@ -87,7 +91,7 @@ class TunedSets(RankedSets):
             return int(np.count_nonzero(falling > _first_left_out(falling, scores, limit)))
 
         for key, values in self._candidates(Calibration(places + 1.0)).items():
-            if key not in vars(self):
+            if getattr(self, key) is None:
                 sizes = [size(key, value) for value in values]
                 setattr(self, key, values[sizes.index(min(sizes))])
                 data.notes.append(f"{key}={getattr(self, key)} chosen on probe")

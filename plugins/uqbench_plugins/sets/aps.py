@@ -35,18 +35,19 @@ class Raps(TunedSets, Aps):
 
     name = "raps"
     citation = "Angelopoulos et al. 2021, arXiv:2009.14193"
-    tuned = ("free", "penalty")
+    tuned = {"free": 1, "penalty": 0.01}  # noqa: RUF012
 
-    free: NonNegativeInt = 1
-    penalty: Annotated[float, Field(ge=0, le=1000)] = 0.01
+    free: NonNegativeInt | None = None
+    penalty: Annotated[float, Field(ge=0, le=1000)] | None = None
 
     def _candidates(self, places: Calibration) -> Mapping[str, Sequence[Any]]:
         enough = min(places.threshold(self.coverage), places.scores.max())
         return {"free": [int(enough)], "penalty": [0.001, 0.01, 0.1, 0.2, 0.5]}
 
     def _by_place(self, falling: Probs, chance: Floats) -> Floats:
-        scores = Aps._by_place(self, falling, chance)  # noqa: SLF001
-        scores += self.penalty * (np.arange(1, falling.shape[1] + 1) - self.free).clip(0)
+        scores = super()._by_place(falling, chance)
+        beyond = np.arange(1, falling.shape[1] + 1) - self._value("free")
+        scores += self._value("penalty") * beyond.clip(0)
         return scores
 
 

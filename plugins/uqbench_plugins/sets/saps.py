@@ -19,16 +19,16 @@ class Saps(TunedSets):
 
     name = "saps"
     citation = "Huang et al. 2024, arXiv:2310.06430"
-    tuned = ("weight",)
+    tuned = {"weight": 0.2}  # noqa: RUF012
 
-    weight: Annotated[float, Field(gt=0, le=1000)] = 0.2
+    weight: Annotated[float, Field(gt=0, le=1000)] | None = None
 
     def _candidates(self, places: Calibration) -> Mapping[str, Sequence[Any]]:
         return {"weight": [0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 1.0]}
 
     def _by_place(self, falling: Probs, chance: Floats) -> Floats:
-        top = falling[:, :1]
-        scores = (top + self.weight * chance) + self.weight * np.arange(-1, falling.shape[1] - 1)
+        top, weight = falling[:, :1], self._value("weight")
+        scores = (top + weight * chance) + weight * np.arange(-1, falling.shape[1] - 1)
         scores[:, :1] = top * chance
         return scores
 
