@@ -6,13 +6,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from uqbench import Batch, Counts, Floats, Metric, Outcomes, Skip, hookimpl
+from uqbench import Batch, Counts, Floats, Metric, Outcomes, Skip, hookimpl, precise
 
 from .._shared.label_losses import UNKNOWN, Loss, label_loss
 from ._means import Mean
 
 _MOST_CELLS, _MOST_STEPS = 1 << 17, 2048
-_WIDEST = 20.0
+_HALFWAY = 10.0
+"""Half of the steps of a logit lie within this distance of 0."""
+_NO_LABEL = 1e-300
+"""The share missed of an image without labels: 0 in any sum, yet told from a true 0."""
 
 
 class _OfLabels(Metric):
@@ -49,16 +52,16 @@ class MissedLabels(_OfLabels):
     needs = frozenset({"missed"})
 
     def per_sample(self, batch: Batch) -> Tensor:
-        return torch.as_tensor(batch.missed).nan_to_num(UNKNOWN)
+        return precise(batch.missed).nan_to_num(_NO_LABEL)
 
     def compute(self, outcomes: Outcomes) -> float:
-        if not (counted := outcomes.values != UNKNOWN).any():
+        if not (counted := outcomes.values != _NO_LABEL).any():
             raise Skip("no image has a label")
         return float(outcomes.values[counted].mean())
 
     def weighted(self, outcomes: Outcomes, counts: Counts) -> Floats:
         weights = counts.astype(float)
-        return ratio(weights @ outcomes.values.clip(0), weights @ (outcomes.values != UNKNOWN))
+        return ratio(weights @ outcomes.values, weights @ (outcomes.values != _NO_LABEL))
 
 
 class ByLabel(_OfLabels):
@@ -107,7 +110,7 @@ class MeanAp(ByLabel):
         """Count absent and present labels in fine steps of the logit, which are finest near 0."""
         logits, labels = batch.label_logits.cpu(), batch.labels.cpu()
         steps = min(_MOST_STEPS, max(64, _MOST_CELLS // logits.shape[1]))
-        falling = (1 - logits / (logits.abs() + _WIDEST / 2)) / 2
+        falling = (1 - logits / (logits.abs() + _HALFWAY)) / 2
         return _sums(falling, steps, labels == 0, labels == 1).long()
 
     def by_label(self, tally: Floats) -> Floats:

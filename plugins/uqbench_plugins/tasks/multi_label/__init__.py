@@ -93,7 +93,7 @@ class MultiLabel(Task):
             Rule("loss", both, partial(label_loss, self.loss)),
             Rule("loss_number", ("predictions",), partial(_filled, LOSSES.index(self.loss))),
             Rule("missed", both, _missed),
-            Rule("set_loss", ("sets", "labels"), partial(label_loss, "missed")),
+            Rule("set_loss", ("sets", "labels"), _missed),
             Rule("set_size", ("sets",), lambda sets: sets.sum(1)),
         )
 

@@ -16,8 +16,8 @@ from ..classification._names import all_numbers, is_number, lookup
 from ._columns import ROLES, find
 from ._labels import SINGLE, in_order_of, not_among
 from ._outputs import Output, as_logits, finite, in_unit_range
+from ._thresholds import require_usual
 
-_ROUNDING = 0.005
 _FEWEST_VALUES = 50
 
 
@@ -46,6 +46,7 @@ class SavedReader:
             classes = matrix.suffixes if len(matrix.suffixes) == len(classes) else classes
         splits, like = {}, self.fields(test, classes, {})
         for role, table in tables.items():
+            self._require_order(table, self._listed_classes(test))
             saved = like if table is test else self.fields(table, classes, like)
             if known:
                 splits[role] = replace(known.splits[role], saved=saved)
@@ -62,6 +63,8 @@ class SavedReader:
     ) -> dict[str, Tensor]:
         """Read a table's outputs for these `classes`. It must have the fields of `like`."""
         role, matrix = self._outputs(table)
+        if not (self.classes or all_numbers(classes) or _is_named(matrix)):
+            self._require_order(table, classes)
         values = self._values(table, matrix, classes)
         where = f"{matrix.columns[0]} in {table.source}"
         if role == "predictions" and ((values == 0) | (values == 1)).all():
@@ -97,13 +100,25 @@ class SavedReader:
             return outputs.suffixes
         if labels and _is_named(labels):
             return labels.suffixes
-        if listed := find_column(table, "classes", self.columns):
-            return [str(name) for name in table.columns[listed]]
+        if listed := self._listed_classes(table):
+            return listed
         shape = np.shape(table.columns[labels.columns[0]][:1]) if labels else ()
         if labels and (labels.suffixes or len(shape) > 1):
             return list(map(str, range(len(labels.suffixes) or shape[1])))
         width = len(outputs.suffixes) or np.size(table.columns[outputs.columns[0]][:1])
         return [n for n in self.classes if n] or outputs.suffixes or list(map(str, range(width)))
+
+    def _listed_classes(self, table: Table) -> list[str]:
+        column = find_column(table, "classes", self.columns)
+        return [str(name) for name in table.columns[column]] if column else []
+
+    def _require_order(self, table: Table, classes: Sequence[str]) -> None:
+        listed = self._listed_classes(table)
+        if listed and classes and lookup(listed, classes) != list(range(len(classes))):
+            raise InputError(
+                f"{table.source} lists other classes than {', '.join(classes[:4])} and so on, or "
+                "in another order; save its columns in that order"
+            )
 
     def _in_use(self, written: Sequence[str]) -> Sequence[str]:
         return [name for name in self.classes if name] or written
@@ -155,7 +170,11 @@ class SavedReader:
                 f"{table.source}: the labels have shape {tuple(values.shape)}, and not a 0 or 1 "
                 f"for each of {len(classes)} classes"
             )
-        return values
+        # Labels without names stand in the order of their own table's outputs.
+        outputs = self._outputs(table)[1]
+        return (
+            values[:, _places(table, outputs, classes, "output")] if _is_named(outputs) else values
+        )
 
     def _listed(self, table: Table, name: str, classes: Sequence[str]) -> Tensor:
         """Read cells such as `cat|dog`. Among classes with names, a number is a position."""
@@ -175,27 +194,10 @@ class SavedReader:
         return marks
 
     def _require_usual_threshold(self, table: Table, classes: Sequence[str], probs: Tensor) -> None:
-        """Refuse a table whose own decisions were made at other thresholds than 0.5."""
         matrix = find(table, "predictions", self.columns)
         if not matrix or not (matrix.suffixes or np.ndim(table.columns[matrix.columns[0]][:1]) > 1):
             return
-        found = self._values(table, matrix, classes)
-        said = found == 1
-        differs = (said != (probs >= 1 / 2)) & ((probs - 1 / 2).abs() > _ROUNDING)
-        if not (said | (found == 0)).all() or not differs.any():
-            return
-        low, high = probs.where(~said, 0).amax(0), probs.where(said, 1).amin(0)
-        if (low > high + _ROUNDING).any():
-            raise InputError(
-                f"{table.source}: no threshold on its outputs gives its predicted labels. "
-                "To predict from the outputs alone, add --set task.threshold=0.5"
-            )
-        cuts = [
-            _plain_between(*pair) if other else 0.5
-            for *pair, other in zip(low.tolist(), high.tolist(), differs.any(0), strict=True)
-        ]
-        cause = "its labels were predicted at other thresholds than 0.5"
-        raise Misreading(cause, {"threshold": cuts}, {"threshold": 0.5}).refusal(table.source)
+        require_usual(self._values(table, matrix, classes), probs, table.source)
 
 
 def _is_named(matrix: Matrix) -> bool:
@@ -207,9 +209,3 @@ def _places(table: Table, matrix: Matrix, classes: Sequence[str], what: str) -> 
     if -1 in places:
         raise InputError(f"{table.source} has no {what} column for {classes[places.index(-1)]!r}")
     return places
-
-
-def _plain_between(low: float, high: float) -> float:
-    """Return a number with few digits that lies between two, or else the higher."""
-    rounded = (round((low + high) / 2, digits) for digits in range(1, 12))
-    return next((one for one in rounded if low < one < high), min(high, 1 - 1e-12))

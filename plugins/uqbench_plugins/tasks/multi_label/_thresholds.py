@@ -7,7 +7,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from uqbench import Data, InputError
+from uqbench import Data, InputError, Misreading
 
 from ..._shared.label_losses import UNKNOWN
 from ..classification._names import lookup
@@ -18,6 +18,8 @@ Threshold = _Cut | list[_Cut] | dict[str, _Cut] | Literal["tuned"]
 _USUAL = 0.5
 _ROUNDING = 1e-6
 """A probability that equals its threshold reaches it, in float32 too."""
+_PRINTED = 0.005
+"""How far a table with two decimals may have moved a probability."""
 _FEWEST = 10
 _WIDEST = 30.0
 
@@ -54,6 +56,26 @@ def settled(threshold: Threshold | None, data: Data) -> float | list[float] | No
     return threshold
 
 
+def require_usual(found: Tensor, probs: Tensor, source: str) -> None:
+    """Refuse saved decisions that were made at other thresholds than 0.5."""
+    said = found == 1
+    differs = (said != (probs >= 1 / 2)) & ((probs - 1 / 2).abs() > _PRINTED)
+    if not (said | (found == 0)).all() or not differs.any():
+        return
+    low, high = probs.where(~said, 0).amax(0), probs.where(said, 1).amin(0)
+    if (low > high + _PRINTED).any():
+        raise InputError(
+            f"{source}: no threshold on its outputs gives its predicted labels. "
+            "To predict from the outputs alone, add --set task.threshold=0.5"
+        )
+    cuts = [
+        _plain_between(*pair) if other else 0.5
+        for *pair, other in zip(low.tolist(), high.tolist(), differs.any(0), strict=True)
+    ]
+    cause = "its labels were predicted at other thresholds than 0.5"
+    raise Misreading(cause, {"threshold": cuts}, {"threshold": 0.5}).refusal(source)
+
+
 def _tuned(logits: Tensor, labels: Tensor) -> list[float]:
     """Give each label its best F1. Rare ones share the threshold with the best F1 of all labels."""
     if not (labels == 1).any():
@@ -72,3 +94,9 @@ def _best_cut(logits: Tensor, labels: Tensor) -> float:
     best = int(np.argmax(hits / (sizes + hits[0])))
     below = values[best - 1] if best else values[0] - 1
     return float(1 / (1 + np.exp(-np.clip((below + values[best]) / 2, -_WIDEST, _WIDEST))))
+
+
+def _plain_between(low: float, high: float) -> float:
+    """Return a number with few digits that lies between two, or else the higher."""
+    rounded = (round((low + high) / 2, digits) for digits in range(1, 12))
+    return next((one for one in rounded if low < one < high), min(high, 1 - 1e-12))
