@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 import uqbench
+from gate_simulations import fit, registry
 from uqbench_plugins.tasks.multi_label import MultiLabel
 
 NAMES = ["dog", "cat", "sofa", "tv", "bird"]
@@ -71,24 +72,30 @@ def population(rng, count, group=1, step=0.0):
     return logits, torch.tensor(labels).char(), units if group > 1 else None
 
 
-def missed_by_sets(name, trials, count, coverage=0.9, **kind):
-    """Calibrate so many times. Return the true shares missed: of images, and of each label."""
-    rng = np.random.default_rng(0)
-    logits, labels, _ = population(rng, 200 * trials + 20_000, **kind)
-    logits, labels = logits[labels.any(1)], labels[labels.any(1)]
-    method, shares = uqbench.Registry().create(uqbench.SetMethod, name, {"coverage": coverage}), []
+def below(values, weights, cuts):
+    """The share of the weights whose value is below each cut."""
+    order = np.argsort(values)
+    sums = np.append(0, np.cumsum(weights[order]))
+    return sums[np.searchsorted(values[order], cuts)] / sums[-1]
+
+
+def missed_by_sets(name, trials, count, **kind):
+    """Calibrate at 90% so many times. Return the true shares missed: overall, and by label."""
+    rng, method, cuts = np.random.default_rng(0), registry().create(uqbench.SetMethod, name), []
     for _ in range(trials):
-        seen, true, groups = population(rng, count, **kind)
-        found = method.nonconformity(uqbench.Batch.of(label_logits=seen, labels=true))
+        logits, labels, groups = population(rng, count, **kind)
+        found = method.nonconformity(uqbench.Batch.of(label_logits=logits, labels=labels))
         method.calibrate(uqbench.Calibration(found.numpy(), groups=groups))
-        missed = labels * ~method.predict(uqbench.Batch.of(label_logits=logits))
-        shares.append([(missed.sum(1) / labels.sum(1)).mean(), *missed.sum(0) / labels.sum(0)])
-    return np.array(shares)
+        cuts.append(-method.thresholds * np.ones(8))
+    logits, labels = (one.numpy() for one in population(rng, 500 * trials, **kind)[:2])
+    parts = labels / labels.sum(1, keepdims=True).clip(1)
+    columns = list(zip(logits.T, labels.T, parts.T, np.transpose(cuts), strict=True))
+    overall = sum(below(z, part, cut) * part.sum() for z, _, part, cut in columns) / parts.sum()
+    return np.transpose([overall, *(below(z, true, cut) for z, true, _, cut in columns)])
 
 
 def missed_by_gates(trials, count, limit=0.1, **kind):
     """Fit so many gates. Return the true share of labels that each misses, and that it defers."""
-    from gate_simulations import fit
 
     def rows(logits, labels, groups):
         values = {"label_logits": logits, "labels": labels}
@@ -97,10 +104,10 @@ def missed_by_gates(trials, count, limit=0.1, **kind):
         columns = {"score:s": score, "loss": fields["loss"], "missed": fields["missed"]}
         return pd.DataFrame({k: v.numpy() for k, v in columns.items()} | {"group": groups})
 
-    rng, shares = np.random.default_rng(0), []
-    truth = rows(*population(rng, 200 * trials + 20_000, **kind))
-    for _ in range(trials):
-        table = rows(*population(rng, count, **kind))
-        accepted = fit(table, NAMES, miss=limit).accepts(truth["score:s"])
-        shares.append([(truth["missed"] * accepted).mean(), 1 - accepted.mean()])
-    return np.array(shares)
+    rng = np.random.default_rng(0)
+    tables = (rows(*population(rng, count, **kind)) for _ in range(trials))
+    cuts = [fit(table, NAMES, miss=limit).rest for table in tables]
+    truth = rows(*population(rng, 500 * trials, **kind))
+    score, missed = truth["score:s"].to_numpy(), truth["missed"]
+    accepted = 1 - below(score, missed.fillna(0).to_numpy(), cuts)
+    return np.transpose([missed.mean() * accepted, below(score, np.ones(len(score)), cuts)])
