@@ -27,20 +27,9 @@ class LabelRiskControl(SetMethod):
         logits: Tensor = batch.label_logits
         return (-logits).where(batch.labels == 1, torch.nan)
 
-    def calibrate(self, data: Calibration) -> None:
-        # Images without a label miss nothing, and would make any model look good.
-        threshold = self._threshold(data)
-        if threshold == np.inf:
-            data.note_too_few("every set has all labels, as too few images have one", self.coverage)
-        self.thresholds = np.array([threshold])
-
     def predict(self, batch: Batch) -> Tensor:
         logits: Tensor = batch.label_logits
         return -logits <= torch.tensor(self.thresholds, dtype=logits.dtype, device=logits.device)
-
-    def _threshold(self, data: Calibration) -> float:
-        labelled = data.take(~np.isnan(data.scores).all(1))
-        return labelled.threshold(self.coverage)
 
 
 class EachLabel(LabelRiskControl):
@@ -54,7 +43,7 @@ class EachLabel(LabelRiskControl):
 
     def calibrate(self, data: Calibration) -> None:
         columns = (replace(data, scores=column[:, None]) for column in data.scores.T)
-        self.thresholds = np.array([self._threshold(column) for column in columns])
+        self.thresholds = np.array([column.threshold(self.coverage) for column in columns])
         if rare := int(np.isposinf(self.thresholds).sum()):
             data.note_too_few(f"{rare} of the labels are in every set", self.coverage)
 
