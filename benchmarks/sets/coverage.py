@@ -28,6 +28,6 @@ def promised(name, kind):
 print("| Method |", " | ".join(KINDS), "|")
 for name in OF_CLASSES:
     print(f"| `{name}` |", " | ".join(mean(promised(name, kind)) for kind in KINDS), "|")
-for name in ("interval", "normalised-interval"):
+for name in ("split-interval", "normalised-interval"):
     print(f"| `{name}` | {mean(interval_coverage(name, DRAWS))} |")
 print(f"| `pixel-crc` | {mean(pixel_coverage(DRAWS))} |")

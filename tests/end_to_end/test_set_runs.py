@@ -158,7 +158,7 @@ def test_each_target_gets_an_interval_on_its_own_scale():
         mean, std = rng.normal(size=(1000, 2)) * [5, 500], rng.uniform(0.1, 2, (1000, 2)) * [1, 100]
         return {"mean": mean, "std": std, "targets": mean + std * rng.normal(size=(1000, 2))}
 
-    names = ["normalised-interval", "interval"]
+    names = ["normalised-interval", "split-interval"]
     result = uqbench.evaluate(rows(0), calibration=rows(1), sets=names, resamples=0)
     assert list(table(result).index) == names
     assert table(result)["set_coverage"].tolist() == pytest.approx([0.9, 0.9], abs=0.03)
@@ -170,9 +170,9 @@ def test_errors_that_tie_with_the_threshold_are_covered():
         mean = rng.integers(1000, size=300) / 10
         return {"mean": mean, "targets": mean + rng.choice([-0.1, 0.1], 300)}
 
-    result = uqbench.evaluate(rows(0), calibration=rows(1), sets="interval", resamples=0)
-    assert value(result, "set_coverage", "interval") >= 0.9
-    assert value(result, "set_size", "interval") == pytest.approx(0.2, abs=1e-3)
+    result = uqbench.evaluate(rows(0), calibration=rows(1), sets="split-interval", resamples=0)
+    assert value(result, "set_coverage", "split-interval") >= 0.9
+    assert value(result, "set_size", "split-interval") == pytest.approx(0.2, abs=1e-3)
 
 
 def test_masks_are_judged_on_their_foreground_without_void_pixels():
@@ -205,7 +205,7 @@ def test_masks_are_judged_on_their_foreground_without_void_pixels():
         ({"coverage": 90}, "coverage"),
         ({"coverage": float("nan")}, "coverage"),
         ({"sets": ["lacc"]}, "no set method 'lacc' was found. Did you mean"),
-        ({"sets": ["interval"]}, "interval is not for classification; use one of aps"),
+        ({"sets": ["split-interval"]}, "split-interval is not for classification; use one of aps"),
         ({"sets": [], "coverage": 0.8}, "no set method takes part; add one with --sets"),
         ({"set_method": {"aps": {"randomised": False}}}, "aps does not take part; add --sets aps"),
         ({"set_method": {"lac": {"of": "nobody"}}}, "no scorer 'nobody'"),

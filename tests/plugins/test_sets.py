@@ -103,7 +103,7 @@ def test_sets_of_classes_cover(name, kind):
         assert within_chance(found[:, 0], 0.9, 1 if kind == "ties" else 0.91)
 
 
-@pytest.mark.parametrize("name", ["interval", "normalised-interval"])
+@pytest.mark.parametrize("name", ["split-interval", "normalised-interval"])
 def test_intervals_cover(name):
     assert within_chance(interval_coverage(name, 200), 0.9, 0.91)
 

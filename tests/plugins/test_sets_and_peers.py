@@ -74,7 +74,7 @@ def test_aps_is_as_large_as_the_randomised_one_of_mapie(published):
     assert our_sets("aps", 0.9, *published).mean() == pytest.approx(theirs.mean(), rel=0.05)
 
 
-@pytest.mark.parametrize("name", ["interval", "normalised-interval"])
+@pytest.mark.parametrize("name", ["split-interval", "normalised-interval"])
 def test_intervals_equal_those_of_mapie(name):
     from mapie.conformity_scores import ResidualNormalisedScore
     from mapie.regression import SplitConformalRegressor
@@ -87,7 +87,9 @@ def test_intervals_equal_those_of_mapie(name):
     inputs = rng.uniform(0.2, 2, (705, 2)).astype("float32").astype(float)
     labels = inputs[:, 0] + inputs[:, 1] * rng.standard_t(3, 705)
     score = (
-        "absolute" if name == "interval" else ResidualNormalisedScore(Spread().fit(), prefit=True)
+        "absolute"
+        if name == "split-interval"
+        else ResidualNormalisedScore(Spread().fit(), prefit=True)
     )
     peer = SplitConformalRegressor(SaidNumber().fit(), 0.9, score)
     theirs = peer.conformalize(inputs[:505], labels[:505]).predict_interval(inputs[505:])[1]

@@ -101,16 +101,17 @@ def _measure(samples: ScoreTable, alias: str, metrics: Sequence[Metric]) -> Iter
     columns = {key: table[name].to_numpy() for key, name in names.items() if name in table}
     outcomes = Outcomes(units=units(table), **columns)
 
-    def for_metric(metric: Metric) -> Outcomes:
-        if type(metric).per_sample is Metric.per_sample:
-            return outcomes
-        batch = Batch.of(**{need: torch.tensor(columns[need]) for need in metric.needs})
-        return outcomes.extended(values=metric.per_sample(batch).double().numpy())
-
     for metric in metrics:
-        yield value_of(
-            alias, metric, problem or partial(for_metric, metric), samples.notes.get(column, ())
-        )
+        given = problem or partial(with_values, outcomes, metric)
+        yield value_of(alias, metric, given, samples.notes.get(column, ()))
+
+
+def with_values(outcomes: Outcomes, metric: Metric) -> Outcomes:
+    """Add what a metric of sets makes of each sample, if it has a `per_sample`."""
+    if type(metric).per_sample is Metric.per_sample:
+        return outcomes
+    batch = Batch.of(**{need: torch.tensor(getattr(outcomes, need)) for need in metric.needs})
+    return outcomes.extended(values=metric.per_sample(batch).double().numpy())
 
 
 def _ranked(cell: Cell, role: str, field: Sequence[Contestant]) -> Iterator[Mapping[str, Any]]:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from uqbench.base.errors import Skip
+from uqbench.board.sets import with_values
 from uqbench.devkit.findings import Finding, expect, run_checks
 from uqbench.devkit.problem import Problem
 from uqbench.kinds.metric import Metric, Outcomes
@@ -116,6 +117,8 @@ class _Exam:
             raise scored.problems[own]
         table = scored.table.rename(columns={own: "values"})
         table = table.filter(["loss", "labels", "predictions", "values"])
+        if self.metric.scope == "sets":
+            return with_values(_of_sets(table), self.metric)
         if self.metric.scope != "model":
             table = _with_scorer(table, ood=self.metric.scope == "ood")
         columns = {str(name): table[name] for name in table}
@@ -139,6 +142,14 @@ def _with_scorer(table: pd.DataFrame, *, ood: bool) -> pd.DataFrame:
     good = table["loss"] < table["loss"].mean()
     score = (rng.normal(size=len(table)) + 2 * good).mul(2).round()
     return table.assign(score=score, probability=good.groupby(score).transform("mean"))
+
+
+def _of_sets(table: pd.DataFrame) -> Outcomes:
+    """Make up sets that miss where the model errs most, and are larger there."""
+    missed, rows = (table["loss"] > table["loss"].mean()).to_numpy(float), np.arange(len(table))
+    size = (1 + rows % 3) * (1 + 4 * missed)
+    labels = {"labels": table["labels"]} if "labels" in table else {}
+    return Outcomes(loss=missed, size=size, units=rows, **labels)
 
 
 def _close(one: Any, other: Any) -> bool:

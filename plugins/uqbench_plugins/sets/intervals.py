@@ -20,7 +20,7 @@ class Interval(SetMethod):
     The sets are N x targets x 2. Each target has its own margin, and its own coverage.
     """
 
-    name = "interval"
+    name = "split-interval"
     citation = "Lei et al. 2018, arXiv:1604.04173"
     tasks = frozenset({"regression"})
     needs = frozenset({"mean"})
