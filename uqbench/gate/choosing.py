@@ -121,7 +121,7 @@ def _refusal(request: GateRequest, alias: str, limit: Limit, growth: float | Non
         text += (
             f"Even with no miss it takes {needed:,}{' beside the other limits' * shared}, which is "
             f"about {math.ceil(needed / count * len(table)):,} calibration samples like these. "
-            "Add samples of that class, or allow a higher miss rate"
+            f"Add samples{' of that class' * bool(limit.name)}, or allow a higher miss rate"
         )
     else:
         text += f"At the error rates seen, it would take about {int(growth * len(table)):,} "

@@ -22,7 +22,7 @@ def check_free(out: Path, *, overwrite: bool) -> None:
 
 
 def write_decisions(decisions: pd.DataFrame, out: Path, *, overwrite: bool) -> None:
-    """Write the table, with each set as JSON. Masks go into an `.npz` beside it."""
+    """Write the table, with sets and lists as JSON. Masks go into an `.npz` beside it."""
     masks: dict[str, Any] = {}
     beside = out.with_suffix(".sets.npz")
 
@@ -32,6 +32,8 @@ def write_decisions(decisions: pd.DataFrame, out: Path, *, overwrite: bool) -> N
             return key
         return None if found is None else json.dumps(found, ensure_ascii=False)
 
+    if decisions["prediction"].map(lambda found: isinstance(found, list)).any():
+        decisions = decisions.assign(prediction=[as_text(0, p) for p in decisions["prediction"]])
     if SET in decisions:
         decisions = decisions.assign(**{SET: [as_text(*one) for one in enumerate(decisions[SET])]})
     if masks and beside.exists() and not (overwrite and out.exists()):
