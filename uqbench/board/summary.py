@@ -2,7 +2,6 @@
 
 import logging
 import math
-import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -23,14 +22,11 @@ from uqbench.kinds.metric import Metric
 from uqbench.planning.config import Config
 from uqbench.records.manifest import plain
 from uqbench.records.runs import Run
-from uqbench.records.schema import MergeManifest, Results, RunManifest
+from uqbench.records.schema import MergeManifest, Results
 from uqbench.scoring.score_table import SCORE
 from uqbench.scoring.set_runner import SET_LOSS
 
 log = logging.getLogger(__name__)
-
-COLUMNS = RESULTS
-_DRAWS = "needs several draws per input"
 
 
 def summarise(
@@ -114,9 +110,8 @@ def _measure(
                 for value in measure(splits, role, list(cell.scorers), metrics, config.bins)
             ]
             rows = [
-                (cell.dataset, role, cell.model, v.scorer, seed, v.metric.name, v.value, note)
+                (cell.dataset, role, cell.model, v.scorer, seed, v.metric.name, v.value, v.note)
                 for seed, v in values
-                for note in [_advised(v.note, cell.manifest)]
             ]
             found = [value for _, value in values]
             bands = find_bands(list(cell.seeds.values()), role, found, config.resamples)
@@ -162,17 +157,6 @@ def _mishaps(cells: Sequence[Cell], results: pd.DataFrame) -> tuple[dict[str, st
                         log.debug("%s failed", name, exc_info=problem)
                     elif column.startswith((SCORE, SET_LOSS)):
                         split = "" if column in splits["test"].problems else f"on {role}, "
-                        reason = _advised(explain(problem), cell.manifest)
-                        skipped.setdefault(name + where, split + reason)
+                        skipped.setdefault(name + where, split + explain(problem))
     failed = results[results["note"].str.startswith(FAILED) & ~results["note"].isin(blamed)]
     return skipped, failures + list(failed["metric"] + " " + failed["note"])
-
-
-def _advised(note: str, manifest: RunManifest) -> str:
-    """Put the reason for a skip in the terms of what the user can supply."""
-    column = "logit_samples" if manifest.loss_kind == "binary" else "which only a model can give"
-    note = re.sub(r"needs samples:([\w-]+),", rf"{_DRAWS} (from the model, by \1),", note)
-    note = note.replace("needs samples,", f"{_DRAWS} ({column}),")
-    evaluated = manifest.config.dataset is None and not manifest.bundle
-    wants_probe = evaluated and note.endswith("needs a probe split to fit on")
-    return f"{note}; pass one with --probe" if wants_probe else note

@@ -93,6 +93,8 @@ def _interval(view: View, alias: str, value: float, low: float, high: float) -> 
 
 def curves(view: View) -> Iterator[Chart]:
     """What is gained as more and more inputs are deferred."""
+    if not view.deferrals[view.choice].left[0]:
+        return
     # The last percent has too few inputs, and would set the scale.
     deferred = PERCENTS[:-1] / 100
 
@@ -231,4 +233,5 @@ def rounds(view: View) -> Iterator[Chart]:
         x, y = axis("x", "round", "d"), axis("y", title, "~%")
         spec = lines(title.capitalize(), found, x, y, picked=[one.name for one in found])
         name = f"{column.replace('_', '-')}-by-round"
-        yield Chart(name, spec, "Means over the seeds. Round 0 has no pseudo-labels.")
+        if means[shown].notna().any(axis=None):
+            yield Chart(name, spec, "Means over the seeds. Round 0 has no pseudo-labels.")
