@@ -14,6 +14,7 @@ from uqbench.kinds.hooks import hookimpl
 from uqbench.kinds.writer import Content, ReportSection
 from uqbench.report.glossary import glossary, scorer_meanings
 from uqbench.report.privacy import shareable
+from uqbench.report.set_sections import PredictionSets
 from uqbench.report.tables import grid
 from uqbench.report.view import views_of
 
@@ -112,4 +113,4 @@ class GatePromise(ReportSection):
 @hookimpl
 def uqbench_report_sections() -> list[type[ReportSection]]:
     """Offer the usual sections."""
-    return [Summary, Standings, EachModel, Origins, GatePromise]
+    return [Summary, Standings, EachModel, PredictionSets, Origins, GatePromise]
