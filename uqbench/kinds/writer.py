@@ -36,7 +36,7 @@ class Content(Settings):
 
     title: str
     part: str = ""
-    """A heading above the title, under which neighbours with the same part are folded."""
+    """A heading above the title, under which all contents with the same part are folded."""
     cautions: Sequence[str] = ()
     paragraphs: Sequence[str] = ()
     terms: Mapping[str, str] = {}

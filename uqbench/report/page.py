@@ -65,6 +65,8 @@ def write_report(
 
 def _page(title: str, sections: Sequence[Mapping[str, Any]], **more: Any) -> str:
     numbered = [{**section, "number": number} for number, section in enumerate(sections, 1)]
+    starts = {one["part"]: one["number"] for one in reversed(numbered) if one["part"]}
+    numbered.sort(key=lambda one: starts.get(one["part"], one["number"]))
     parts = [(part, list(own)) for part, own in groupby(numbered, lambda one: one["part"])]
     # The sliders' tables use Vega's number formats.
     drawing = any(s["figures"] or any(t.slider for t in s["tables"]) for s in sections)
