@@ -51,6 +51,7 @@ nav:
   - Tutorials:
       - tutorials/method-author.md
       - tutorials/engineer.md
+      - tutorials/miss-rate.md
       - tutorials/maintainer.md
   - Your work:
       - predictions.md
@@ -74,6 +75,7 @@ nav:
       - detection.md
   - Extending:
       - plugins.md
+      - gate-methods.md
       - outputs.md
   - Results:
       - results/index.md
