@@ -63,6 +63,7 @@ nav:
       - configuration.md
       - methods.md
       - epistemic.md
+      - report.md
       - leaderboards.md
       - matrices.md
       - suites.md
