@@ -59,6 +59,7 @@ nav:
       - own-data.md
       - conventions.md
       - gate.md
+      - sets.md
   - Benchmarks:
       - configuration.md
       - methods.md
@@ -85,6 +86,7 @@ nav:
       - results/semi-supervised.md
       - Other tasks: results/other-tasks.md
       - results/guarantees.md
+      - Prediction sets: results/sets.md
       - results/speed.md
   - Reference:
       - glossary.md
