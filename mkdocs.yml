@@ -66,6 +66,7 @@ nav:
       - epistemic.md
       - report.md
       - leaderboards.md
+      - submissions.md
       - matrices.md
       - suites.md
       - results.md
