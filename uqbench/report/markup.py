@@ -7,7 +7,6 @@ from uqbench.board.cautions import near_chance
 from uqbench.board.result import Result
 from uqbench.report.paper_latex import USUAL_WIDTH, escaped, floats, one_line
 from uqbench.report.paper_table import Choices, Number, tables
-from uqbench.report.paper_table import decimals as decimals  # noqa: PLC0414
 
 USUAL_LABEL = "tab:leaderboard"
 

@@ -21,7 +21,7 @@ _MEAN_RANK = Term(
     higher_is_better=False,
 )
 _TIED = Term("Where it is not significantly worse than the best.", higher_is_better=True)
-_FEW = "Scorers that ran on fewer than half of the datasets, and may have had the easy ones"
+_FEW = "Scorers that ran on fewer than half of the datasets, so that their wins say less"
 
 
 def overview(site: Published) -> Iterator[Content]:
@@ -41,7 +41,7 @@ def overview(site: Published) -> Iterator[Content]:
         )
         if of_test:
             yield Content(title="Boards", tables=[_boards(site, rows, metric)])
-            text = "Shown below each rank: how many scorers have one. Empty: it has none there."
+            text = "A cell is empty where the scorer did not run, or did not apply."
             ranks = _ranks(site, rows, list(table.index), metric)
             yield Content(title="Rank on each board", paragraphs=[text], tables=[ranks])
 
@@ -71,25 +71,25 @@ def standing(site: Published, title: str, table: pd.DataFrame, metric: str) -> G
     total = len(rows[["board", "split"]].drop_duplicates())
     unit = "boards" if total == rows["board"].nunique() else "OOD sets"
     gain = f"By how much its {metric} is better than that of {base}: the median over the datasets."
-    verdict = f"Where it is significantly better than {base}, and below that, where it is worse."
+    verdict = f"Where its difference from {base} is significant, by a paired 95% interval."
     header = {
         "scorer": Term(""),
         "wins": _WINS,
         unit: Term("On how many it has a rank.", higher_is_better=True),
         f"gain over {base}": Term(gain, higher_is_better=True),
         f"beats {base} on": Term(verdict, higher_is_better=True),
+        f"loses to {base} on": Term(verdict, higher_is_better=False),
         "among the best on": _TIED,
         "mean rank": _MEAN_RANK,
     } | {name.replace("_", " "): COLUMNS[name] for name in site.traits}
 
     def entries(name: Any, row: dict[Any, Any]) -> list[Entry]:
-        better = Entry(f"{row['better']}", row["better"], f"worse on {row['worse']}")
         return [
             Entry(name),
             _number(row["win_rate"], ".0%"),
             Entry(f"{row['ran']} of {total}", row["ran"]),
             _number(row["gain"], "+z.1%"),
-            better if row["tested"] else Entry(""),
+            *(_number(row[k] if row["tested"] else None, "d") for k in ("better", "worse")),
             _number(row["tied"], "d") if rows["tied_with_best"].notna().any() else Entry(""),
             _number(row["mean_rank"], ".1f"),
             *(Entry({True: "yes", False: "no"}.get(row[k], row[k])) for k in site.traits),
@@ -120,8 +120,9 @@ def _in_words(
         text += f": {best['win_rate']:.0%} of the time."
         if best["tested"]:
             text += (
-                f" It is significantly better than {base}, the baseline, in {best['better']} of "
-                f"{best['tested']} comparisons, and worse in {best['worse'] or 'none'}."
+                f" It is significantly better than {base}, the baseline, in "
+                f"{best['better'] or 'none'} of {best['tested']} comparisons, "
+                f"and worse in {best['worse'] or 'none'}."
             )
         yield text
     if rows.groupby(["board", "split"]).size().min() < len(table):
@@ -147,7 +148,7 @@ def _boards(site: Published, rows: pd.DataFrame, metric: str) -> Grid:
 def _ranks(site: Published, rows: pd.DataFrame, scorers: list[str], metric: str) -> Grid:
     boards = list(rows["board"].unique())
     places = {
-        (scorer, board): Entry(str(rank), float(rank), f"of {field}")
+        (scorer, board): Entry(f"{rank} of {field}", float(rank))
         for scorer, board, rank, field in rows[["scorer", "board", "rank", "field"]].to_numpy()
     }
     term = Term(f"The rank by {metric} on that board, where 1 is best.")

@@ -19,16 +19,23 @@ from uqbench.report.site_data import Published, traits_of
 from uqbench.report.site_names import slugs
 from uqbench.report.site_overview import overall, overview, standing
 from uqbench.report.tables import Column, Entry, Grid, Row, grid, plain_grid
-from uqbench.report.view import View
+from uqbench.report.view import views_of
 from uqbench.report.words import subtitle
 
 _OWN = Path(__file__).with_name("site_files")
-_PAGES = {"Overview": "index.html", "Scorers": "scorers.html", "Downloads": "downloads.html"}
+_PAGES = {
+    "Overview": "index.html",
+    "Boards": "index.html#section-2",
+    "Scorers": "scorers.html",
+    "Downloads": "downloads.html",
+}
 _OF_SCORERS = {"scorer", "best scorer"}
 _FILES = {
     "leaderboard": "Each scorer on each board and split, with intervals, ranks and costs.",
     "results": "Each metric of each seed.",
     "overall": "The scorers across all datasets.",
+    "sets": "The prediction sets of each method, with their coverage and size.",
+    "adr": "Accuracy against declaration rate, in percent.",
     "systems": "Each pair of a model and a scorer, ranked on the same samples.",
 }
 
@@ -58,12 +65,12 @@ def write_site(result: Result, folder: Path) -> None:
     meanings = scorer_meanings(result)
     pages.write("scorers.html", "Scorers", [_all_scorers(site, meanings)])
     for view in site.views:
-        stem = f"boards/{site.boards[view.title]}"
+        stem, alone = f"boards/{site.boards[view.title]}", site.alone(view)
         pages.write(
             f"{stem}.html",
             view.title,
-            _board(site, view),
-            subtitle=subtitle([view]),
+            _board(alone),
+            subtitle=subtitle(views_of(alone)),
             cautions=list(near_chance([view.cell], private=False)),
             rows=site.public(view.board),
         )
@@ -139,11 +146,10 @@ class _Pages:
         return own._replace(rows=rows)
 
 
-def _board(site: Published, view: View) -> Iterator[Content]:
+def _board(alone: Result) -> Iterator[Content]:
     """Run the sections of the report, those of plugins too."""
-    alone = site.alone(view)
     # A maintainer's labels may be withheld from those who submit.
-    secret = "verified" in site.rows
+    secret = "verified" in alone.leaderboard
     for content in alone.presenters.present(alone.copy, lambda content: content):
         if content.title != "Scorers":
             figures = [one for one in content.figures if one[0] != "fit"]
@@ -196,10 +202,10 @@ def _record(site: Published, name: str, standings: Mapping[str, pd.DataFrame]) -
         rows, of_test = everyone[everyone["scorer"] == name], metric == site.result.config.rank_by
         if rows.empty:
             continue
-        less = f"less that of {base}"
+        less = f"difference from {base}"
         paired = {f"difference{end}": less + end for end in ("", "_low", "_high")}
         rows = rows.rename(columns=paired | {"field": "out_of"})
-        meaning = f"Its {metric} {less}, with the 95% interval of that difference."
+        meaning = f"Its {metric} less that of {base}, with the paired 95% interval."
         about[less] = Term(meaning, about[metric].higher_is_better)
         columns = ["board", *["split"] * (not of_test), "rank", "out_of", metric, less]
         columns += ["tied_with_best", "verified"]
@@ -216,7 +222,7 @@ def _costs(site: Published, rows: pd.DataFrame) -> Content:
     tests = site.titled(rows[rows["split"] == "test"])
     ranked, said = tests["rank"].notna(), tests["note"].str.len() > 0
     tables = [
-        grid("", tests[ranked], ["board", *COSTS]),
+        grid("", tests[ranked].drop(columns="tied_with_best"), ["board", *COSTS]),
         grid(
             "Notes, and why a rank is missing",
             tests[said][["board", "note"]],

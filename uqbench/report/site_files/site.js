@@ -2,7 +2,7 @@
 {
   const form = document.getElementById("filters");
   const rows = [...document.querySelectorAll("tr[data-access]")];
-  const links = [...document.querySelectorAll("a[href$='.html']")];
+  const links = [...document.querySelectorAll("a[href*='.html']")];
   const chosen = new URLSearchParams(location.search);
   const selects = [...form?.querySelectorAll("select") ?? []];
   const scorers = some => new Set(some.map(row => row.querySelector("a").pathname)).size;
