@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from uqbench.gate.promise import class_name, has_classes
+from uqbench.gate.terms import has_classes
+from uqbench.kinds.task import class_name
 from uqbench.report.charts import (
     GREY,
     Chart,

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from uqbench.gate.promise import class_name, has_classes
+from uqbench.gate.terms import has_classes
+from uqbench.kinds.task import class_name
 from uqbench.report.view import DEFERRED, View
 from uqbench.scoring.score_table import PROBABILITY, SCORE
 from uqbench.scoring.thumbnails import gallery_rows

@@ -7,7 +7,8 @@ import pandas as pd
 
 from uqbench.base.errors import InputError
 from uqbench.data.dataset import OOD, SHIFT
-from uqbench.gate.promise import by_split, find_threshold
+from uqbench.gate.choosing import find_threshold
+from uqbench.gate.tables import by_split
 from uqbench.report.charts import Chart, Line, axis, lines, rule
 from uqbench.report.glossary import direction
 from uqbench.report.view import View
