@@ -44,6 +44,8 @@ def cost(view: View) -> Iterator[Chart]:
         "The time beyond one plain run of the model, so sampled passes count. Times under a "
         "microsecond are drawn at that. For each named scorer, no other is both better and faster."
     )
+    if any("description" not in one.model_fields_set for one in view.cell.scorers.values()):
+        caption += " Some results are from an earlier uqbench, whose times leave those passes out."
     if values:
         yield Chart("quality-against-time", spec, caption)
 

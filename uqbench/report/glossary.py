@@ -15,7 +15,7 @@ class Term(NamedTuple):
 
 
 COLUMNS = {
-    "rank": Term("The place by the first metric.", higher_is_better=False),
+    "rank": Term("The place by the first metric; 1 is the best."),
     "mean_rank": Term("Averaged over the models, then the datasets.", higher_is_better=False),
     "win_rate": Term(
         "How often it ranks above another scorer, on the leaderboards where both have a rank.",

@@ -53,6 +53,11 @@ class Grid(NamedTuple):
     folded: bool = False
     slider: int | None = None
 
+    def has_numbers(self, column: int) -> bool:
+        """Tell whether a column holds numbers."""
+        entries = (row.entries[column] for row in self.rows)
+        return any(entry.value is not None or entry.series for entry in entries)
+
     def meanings(self) -> dict[Term, list[str]]:
         """List the headings that have a meaning, under that."""
         found: dict[Term, list[str]] = {}

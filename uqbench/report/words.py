@@ -105,7 +105,8 @@ def _gain(view: View) -> Iterator[str]:
         return
     rule = f"If the {DEFERRED}% of inputs that {alias} trusts least go to a human,"
     if view.binary:
-        yield f"The model gets {_count(total)} of {own.size:,} test inputs wrong."
+        mean = ", on average over the seeds" * (len(view.cell.seeds) > 1)
+        yield f"The model gets {_count(total)} of {own.size:,} test inputs wrong{mean}."
         yield (
             f"{rule} {_count(total - left)} of those errors are caught "
             f"({own.caught[DEFERRED]:.0%}), and accuracy on the rest goes from "
@@ -135,16 +136,19 @@ def _under_shift(view: View) -> Iterator[str]:
     own = rows[(rows["severity"] > 0) & (rows["scorer"] == view.choice)].dropna(subset="rank")
     if own.empty or len(view.scorers) == 1:
         return
-    if (lost := own[own["split"].isin(lost_splits(view)["split"])]).empty:
-        yield f"Under shift, {view.choice} is the best or tied with it on every split."
-        return
-    worst = lost.sort_values(["rank", "severity"], ascending=False).drop_duplicates("shift")
+    lost = own[own["split"].isin(lost_splits(view)["split"])]
+    worst = (lost if len(lost) else own).sort_values(["rank", "severity"], ascending=False)
     places = [
         f"under {row['shift']} at severity {row['severity']} {_place(view, row, view.metric.name)}"
-        for row in worst[:_MOST_LOSSES].to_dict("records")
+        for row in worst.drop_duplicates("shift")[:_MOST_LOSSES].to_dict("records")
     ]
     where = f"{len(lost)} of {len(own)} shifted splits" if len(own) > 1 else "the shifted split"
-    yield f"But {view.choice} loses on {where}: {'; '.join(places)}."
+    if len(lost):
+        yield f"But {view.choice} loses on {where}: {'; '.join(places)}."
+    elif own["rank"].max() > 1:
+        yield f"No shift makes {view.choice} clearly lose. At worst, {places[0]}."
+    else:
+        yield f"Under shift, {view.choice} is the best on every split."
 
 
 def _on_unknown_inputs(view: View) -> Iterator[str]:

@@ -46,18 +46,22 @@
   addEventListener("hashchange", openLinked);
   openLinked();
 
-  // Share out a table's columns among copies that fit, each with the rows' names.
-  const blocks = widths => {
-    const found = [[0]];
-    let used = widths[0];
-    widths.slice(1).forEach((width, index) => {
-      if (used + width > PAPER_WIDTH && found.at(-1).length > 1) {
-        found.push([0]);
-        used = widths[0];
-      }
-      found.at(-1).push(index + 1);
-      used += width;
-    });
+  // A table may end just at the screen's edge, and then look whole.
+  const watcher = new ResizeObserver(entries => {
+    for (const {target} of entries) target.parentNode.classList.toggle("wide", target.scrollWidth > target.clientWidth + 1);
+  });
+  for (const scroll of document.querySelectorAll(".scroll")) watcher.observe(scroll);
+
+  // Share out a table's columns among copies that fit, each with the one or two that name a row.
+  const blocks = (table, widths) => {
+    const names = [...table.tBodies[0].rows].map(row => row.cells[0].textContent);
+    const keys = new Set(names).size < names.length && widths.length > 1 ? [0, 1] : [0];
+    const found = [[...keys]];
+    for (let column = keys.length; column < widths.length; column++) {
+      const used = found.at(-1).reduce((sum, one) => sum + widths[one], widths[column]);
+      if (used > PAPER_WIDTH && found.at(-1).length > keys.length) found.push([...keys]);
+      found.at(-1).push(column);
+    }
     return found;
   };
 
@@ -69,13 +73,15 @@
     const copies = [...document.querySelectorAll(".scroll > table")].map(table => {
       const copy = table.parentNode.appendChild(table.cloneNode(true));
       copy.className = "paper";
+      // A heading that is repeated on the next page would lose its button.
+      for (const button of copy.querySelectorAll("button")) button.replaceWith(button.textContent);
       copy.style.width = "min-content";
       return copy;
     });
     const widths = copies.map(copy => [...copy.rows[0].cells].map(cell => cell.offsetWidth));
     copies.forEach((copy, number) => {
       copy.style.width = "";
-      copy.replaceWith(...blocks(widths[number]).map(columns => {
+      copy.replaceWith(...blocks(copy, widths[number]).map(columns => {
         const block = copy.cloneNode(true);
         for (const row of block.rows) row.replaceChildren(...columns.map(column => row.cells[column]));
         return block;
