@@ -1,13 +1,12 @@
-"""Measure `stack` on the published ResNet-20.
+"""Compare `stack` with `sr` in the results of a reference suite, beside a two-member ensemble.
 
-Usage: python benchmarks/second_opinion.py DATA
+Usage: python benchmarks/second_opinion.py RESULTS DATA
 
-DATA is the data folder of the reference suites (docs/suites.md). The splits are those of the
-laptop suite, with 3,000 of its 8,000 test images. The full results go to results/second-opinion/.
+DATA is the suite's data root (docs/suites.md), from which the ensembles' members are run again.
 """
 
 import sys
-from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -19,81 +18,72 @@ from uqbench.planning.config import load_config
 from uqbench.planning.plan import make_plan
 from uqbench.scoring.loading import load_dataset
 from uqbench.stats.resampling import resamples
-from uqbench_plugins.scorers.second_opinion import SecondOpinion
 
-DATA = Path(sys.argv[1])
-BASE = {
-    "dataset": {"name": "subsample", "of": str(DATA / "cifar-10"), "sizes": {"train": 10_000}},
-    "model": {"name": "resnet20-cifar", "weights": DATA / "cifar-resnets/resnet20-12fca82f.th"},
-    "splits": {"calibration": 0},
-    "seeds": 0,
-}
-CIFAR100 = {"name": "subsample", "of": str(DATA / "cifar-100/test"), "sizes": {"test": 2000}}
-DINO = {"backbone": {"name": "hf:facebook/dinov2-small", "size": 112, "crop": 1}}
-SCORERS = {
-    "second-opinion": {"training": {"flip": True}},
-    "stack": {},
-    "second-opinion-dinov2": {"use": "second-opinion", **DINO},
-    "stack-dinov2": {"use": "stack", "of": ["sr", "second-opinion-dinov2", "tta"]},
+RESULTS, DATA = sys.argv[1], Path(sys.argv[2])
+SCORERS = ["tta", "second-opinion", "stack", "second-opinion-dinov2", "stack-dinov2", "ensemble"]
+PARTNERS = {
+    "resnet20": "resnet32",
+    "resnet32": "resnet20",
+    "resnet44": "resnet56",
+    "resnet56": "resnet44",
 }
 
 
-class Vote(SecondOpinion):
-    """The class that the second opinion's own classifiers choose, in place of a score."""
-
-    def score(self, batch):
-        return self._logits(batch.inputs).argmax(1).double()
-
-
-class FewerTests(uqbench.Dataset):
-    """The splits of `BASE`, with a random part of test."""
-
-    name = "fewer-tests"
-
-    def load(self, root):
-        data = load_dataset(make_plan(load_config(None, BASE))).data
-        test = data.splits["test"]
-        rows = torch.randperm(len(test), generator=torch.Generator().manual_seed(0))[:3000]
-        return replace(data, splits={**data.splits, "test": test.take(rows)})
+@cache
+@torch.no_grad()
+def probabilities(name, ids):
+    """Run a published ResNet on the test images with these IDs."""
+    model = {"name": f"{name}-cifar", "weights": next(DATA.glob(f"cifar-resnets/{name}-*"))}
+    settings = {"dataset": str(DATA / "cifar-10"), "model": model, "seeds": 0}
+    plan = make_plan(load_config(None, settings, {"splits": {"probe": 0, "calibration": 0}}))
+    test = load_dataset(plan).data.splits["test"]
+    rows = torch.tensor(pd.Series(range(len(test)), test.ids)[list(ids)].to_numpy())
+    network = plan.model.network(plan.model.preprocessing(test.images.shape), 10).eval()
+    batches = test.images.batches(rows, 100, torch.device("cpu"))
+    return torch.cat([network(batch) for batch in batches]).double().softmax(1)
 
 
-def run(name, **settings):
-    out = Path("results/second-opinion", name)
-    settings |= {"dataset": FewerTests(), "resamples": 0}
-    result = uqbench.run(None, BASE, settings, out=out, overwrite=True, report=False)
-    assert not result.failures, result.failures
-    return result
+def ensemble(name, table):
+    """Score a ResNet's predictions by their mean probability under it and its partner."""
+    own, other = (probabilities(one, tuple(table["id"])) for one in (name, PARTNERS[name]))
+    assert np.mean(own.argmax(1).numpy() == table["predictions"]) > 0.999
+    return uqbench.log_odds((own + other).log(), own.argmax(1)).numpy()
 
 
-def compare(result, labels, name, splits, against):
-    """Print a metric, and how it stands `against` that of `sr`, with a paired 95% interval."""
-    parts = [result.samples[result.samples["split"] == split] for split in splits]
-    table, metric = pd.concat(parts), result.metrics[name]
-    strata = {split: np.arange(len(part)) for split, part in zip(splits, parts, strict=True)}
+def compare(metric, parts, against):
+    """Tell how each scorer stands `against` `sr`, with a paired 95% interval."""
+    table = pd.concat(parts, join="inner")
+    strata = {str(number): np.arange(len(part)) for number, part in enumerate(parts)}
     counts = [np.ones((1, len(table)), np.int32), *resamples(strata, 1000)]
-    known = {"ood": table["split"] != "test"} if len(splits) > 1 else {"loss": table["loss"]}
-    print(name, "on", splits[-1])
+    unknown = np.arange(len(table)) >= len(parts[0])
+    known = {"ood": unknown} if unknown.any() else {"loss": table["loss"]}
     draws = {}
-    for label in labels:
-        outcomes = uqbench.Outcomes(score=table[f"score:{label}"], **known)
-        draws[label] = np.concatenate([metric.weighted(outcomes, part) for part in counts])
-        found, *drawn = against(draws[label], draws["sr"])
-        low, high = np.quantile(drawn, (0.025, 0.975))
-        print(f"  {label:28} {draws[label][0]:.4f}, {found:.3f} ({low:.3f} to {high:.3f})")
+    for name in ("sr", *SCORERS):
+        if f"score:{name}" in table:
+            outcomes = uqbench.Outcomes(score=table[f"score:{name}"], **known)
+            draws[name] = np.concatenate([metric.weighted(outcomes, part) for part in counts])
+    cells = {"sr": f"{draws['sr'][0]:.4f}"}
+    for name in SCORERS:
+        if name in draws:
+            found, *drawn = against(draws[name], draws["sr"])
+            low, high = np.quantile(drawn, (0.025, 0.975))
+            cells[name] = f"{found:.2f} ({low:.2f} to {high:.2f})"
+    return cells
 
 
-labels = ["sr", "tta", *SCORERS]
-others = {"shifts": ["blur:2"], "ood": [CIFAR100 | {"group": "near", "title": "cifar100"}]}
-result = run("scorers", scorers=labels, scorer=SCORERS, **others)
-for split in ("test", "shift:blur:2"):
-    compare(result, labels, "eaurc", [split], np.divide)
-for name in ("ood_auroc", "ood_accepted@95id"):
-    compare(result, labels, name, ["test", "ood:cifar100"], np.subtract)
-print(result.results.query("metric in ('ece', 'accuracy')")[["split", "scorer", "metric", "value"]])
-print(result.leaderboard.query("split == 'test'")[["scorer", "passes", "note"]].to_string())
-
-votes = {k: own | {"use": Vote} for k, own in SCORERS.items() if "opinion" in k}
-votes = {f"{label} vote": own for label, own in votes.items()}
-tested = run("votes", scorers=list(votes), scorer=votes).samples.query("split == 'test'")
-for label in votes:
-    print(f"{label}: accuracy {np.mean(tested[f'score:{label}'] == tested['labels']):.4f}")
+result, rows = uqbench.leaderboard(RESULTS, resamples=0, report=False, progress=False), {}
+for cell in result.cells:
+    tables = {name: split.table for name, split in cell.seeds[0].items()}
+    if "score:stack" not in (test := tables["test"]):
+        continue
+    if cell.model in PARTNERS:
+        tables["test"] = test.assign(**{"score:ensemble": ensemble(cell.model, test)})
+    for split, table in tables.items():
+        if split.startswith("ood:"):
+            for name in ("ood_auroc", "ood_accepted@95id"):
+                cells = compare(result.metrics[name], [test, table], np.subtract)
+                rows[name, split, cell.dataset, cell.model] = cells
+        elif split != "calibration":
+            cells = compare(result.metrics["eaurc"], [table], np.divide)
+            rows["eaurc", split, cell.dataset, cell.model] = cells
+print(pd.DataFrame(rows).T.sort_index().to_string())

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from support import Tiny, Toy, Traffic, blobs, matched_filter, run, scores, value
-from uqbench import Gate, Scorer
+from uqbench import Batch, Gate, Scorer
 from uqbench_plugins.scorers._student import Opinion
 from uqbench_plugins.scorers.second_opinion import SecondOpinion
 
@@ -96,6 +96,26 @@ def test_a_stack_gets_probe_scores_of_classifiers_that_never_saw_them(count, mon
     monkeypatch.setattr(SecondOpinion, "state_dict", lambda _: {})
     opinion({"probe": replace(blobs(300, 1), labels=labels)}, [Reader], max_train=count)
     assert seen["scores"].sigmoid().max() < 0.6
+
+
+def test_far_from_the_probe_it_gives_way_to_the_model():
+    """The model says the same of every image, so any spread comes from the second opinion."""
+    kept = {}
+
+    class Kept(SecondOpinion):
+        def fit(self, data):
+            super().fit(data)
+            kept["scorer"] = self
+
+    opinion(use=Kept)
+    log_probs = torch.tensor([[0.9, 0.06, 0.04]]).log().expand(40, 3)
+    images = next(TEST.images.batches(torch.arange(40), 40, torch.device("cpu")))
+    spreads = []
+    for inputs in (images, 30 * (0.5 - images)):
+        batch = Batch.of(inputs=inputs, log_probs=log_probs, predictions=log_probs.argmax(1))
+        with torch.no_grad():
+            spreads.append(kept["scorer"].score(batch).score.std())
+    assert spreads[1] < 0.1 * spreads[0]
 
 
 @pytest.mark.slow

@@ -113,6 +113,40 @@ def test_a_stack_is_as_good_as_scikit_learns_logistic_regression():
     assert value(result, "eaurc", "stack") < 0.8 * value(result, "eaurc", "sr")
 
 
+def test_a_stack_ranks_hopeless_predictions_last_and_in_the_order_of_its_first_member():
+    result = stacked(["hint"], 2000)
+    found = result.samples.query("split == 'test'").sort_values("score:stack")
+    last = found.head(len(found) // 10)
+    assert last["score:sr"].is_monotonic_increasing
+    assert last["probability:stack"].max() < 0.5
+    assert found.tail(len(found) // 2)["probability:stack"].is_monotonic_increasing
+
+
+def test_a_stack_pools_opinions_on_all_classes_as_bayes_rule_does():
+    """Three independent views of the class, of which the model has one."""
+
+    def views(count, seed):
+        rng = np.random.default_rng(seed)
+        labels = rng.integers(5, size=count)
+        seen = 1.5 * (1.5 * np.eye(5)[labels] + rng.normal(size=(3, count, 5)))
+        return {"labels": labels, "logits": seen[0], "features": np.hstack(seen[1:])}, seen.sum(0)
+
+    class View(Scorer):
+        name, needs = "view", frozenset({"features"})
+        number: int = 0
+
+        def score(self, batch):
+            classes = batch.features.chunk(2, 1)[self.number].log_softmax(1)
+            return uqbench.ClassScores(torch.zeros(len(batch)), None, classes)
+
+    test, logits = views(500, 0)
+    options = {"stack": {"of": ["sr", "view", "other"]}, "other": {"use": View, "number": 1}}
+    given = {"probe": views(2000, 1)[0], "scorer": options, "resamples": 0}
+    result = uqbench.evaluate(test, scorers=["stack", View], **given)
+    expected = softmax(logits, 1)[np.arange(500), test["logits"].argmax(1)]
+    assert abs(result.samples["probability:stack"] - expected).mean() < 0.03
+
+
 def test_with_200_probe_samples_and_useless_members_it_falls_back():
     results = [stacked([f"noise{n}" for n in range(5)], 200, seed) for seed in range(6)]
     assert sum(np.array_equal(scores(r, "stack"), scores(r, "sr")) for r in results) >= 5

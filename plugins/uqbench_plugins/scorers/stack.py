@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits, pad
+from torch.nn.functional import binary_cross_entropy_with_logits, pad, softplus
 
 from uqbench import Batch, ClassScores, FitData, Outcomes, Scorer, Scores, hookimpl, log_odds
 
@@ -20,6 +20,7 @@ _MOST_UNITS = 500
 _SURE = 0.9
 _TAME = 3
 _FLOOR = -30.0
+_MOST_HOPELESS = 0.2
 
 
 class Stack(Fitted):
@@ -27,6 +28,9 @@ class Stack(Fitted):
 
     Where several members give probabilities of all classes, one more term is the predicted class's
     log-odds under a weighted product of those and the model's.
+
+    Predictions that are more likely wrong than right, up to a fifth of all, keep the first member's
+    order. Errors that it is sure of would otherwise rank below every unknown input.
 
     It is cross-validated on the probe. Unless it then beats the first member in 90% of the
     resamples, it keeps that member's ranking and only calibrates it. A member that is skipped is
@@ -38,7 +42,7 @@ class Stack(Fitted):
     wants = frozenset({"log_probs", "predictions"})
     fit_needs = frozenset({"members", "loss"})
     needs_all_members = False
-    learnt = ("used", "pool", "combines", "centre", "spread", "weights")
+    learnt = ("used", "pool", "combines", "centre", "spread", "weights", "hopeless")
 
     of: Annotated[list[str], Field(min_length=1)] = ["sr", "second-opinion", "tta"]  # noqa: RUF012
     """The members. The first is the fallback."""
@@ -75,11 +79,14 @@ class Stack(Fitted):
             data.note_fallback(f"fell back to {kept}, which it did not clearly beat on probe")
             terms[:, 2:] = 0
         self._weights = _regress(terms, right)
+        self._hopeless = min(0.0, (terms @ self._weights).quantile(_MOST_HOPELESS).item())
 
     def score(self, batch: Batch) -> Scores:
         scores = self._scores(batch)
-        odds = self._terms(scores) @ self._weights.cpu()
-        return Scores(odds if self._combines else scores[:, 0], odds.sigmoid())
+        terms = self._terms(scores)
+        odds = terms @ self._weights.cpu()
+        combined = odds.where(odds >= self._hopeless, self._hopeless - softplus(-terms[:, 1]))
+        return Scores(combined if self._combines else scores[:, 0], odds.sigmoid())
 
     def _scores(self, batch: Batch) -> Tensor:
         scores = [batch.members[alias].score.cpu() for alias in self._used]
@@ -93,7 +100,8 @@ class Stack(Fitted):
         return pad(_TAME * (standard / _TAME).asinh(), (1, 0), value=1)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        super().load_state_dict({"pool": None, **state})
+        # A stored state without these neither pools nor reorders.
+        super().load_state_dict({"pool": None, "hopeless": -torch.inf, **state})
 
 
 def _of_classes(batch: Batch) -> list[Tensor]:
