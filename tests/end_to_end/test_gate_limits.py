@@ -165,6 +165,39 @@ def test_a_gate_with_a_set_method_gives_the_sets_of_its_run(folder):
     assert missed == list(stored["set_loss:lac"] == 1)
 
 
+def regressed(seed):
+    mean, noise = np.random.default_rng(seed).normal(size=(2, 200))
+    return {"mean": mean, "std": 1 + mean**2, "targets": mean + noise * (1 + mean**2)}
+
+
+def segmented(seed):
+    logits = 3 * np.random.default_rng(seed).normal(size=(60, 3, 6, 6))
+    noise = np.random.default_rng(seed + 9).gumbel(size=logits.shape)
+    return {"logits": logits.astype("float32"), "masks": (logits + noise).argmax(1)}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("draw", "method", "terms"),
+    [(regressed, "normalised-interval", {"tolerance": 3}), (segmented, "pixel-crc", {})],
+)
+def test_intervals_and_masks_reach_the_file_of_decisions(draw, method, terms):
+    result = uqbench.evaluate(draw(0), calibration=draw(1), sets=method, out="run", **FAST)
+    scorer = result.leaderboard["scorer"].iloc[0]
+    Gate.fit("run", scorer, cost={"defer": 1, "error": 2}, sets=method, **terms).save("gate")
+    np.savez("new", **draw(0))
+    assert cli("gate", "apply", "gate", "new.npz", "--out", "out.csv").exit_code == 0
+    cells, truth = pd.read_csv("out.csv")["set"], draw(0)
+    if draw is regressed:
+        low, high = np.array(list(map(json.loads, cells))).T
+        missed = (truth["targets"] < low) | (truth["targets"] > high)
+    else:
+        masks = np.stack([np.load("out.sets.npz")[key] for key in cells])
+        missed = 1 - np.take_along_axis(masks, truth["masks"][:, None], 1).mean((1, 2, 3))
+    stored = result.samples.query("split == 'test'")[f"set_loss:{method}"]
+    assert 1.0 * missed == pytest.approx(stored.to_numpy(), abs=1e-6)
+
+
 def test_of_many_classes_the_worst_are_shown_and_each_row_still_adds_up():
     names = [f"c{number}" for number in range(30)]
     counts = np.random.default_rng(0).integers(9, size=(30, 31))

@@ -3,24 +3,20 @@
 import html
 import io
 import logging
-import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import repeat
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import pandas as pd
 from torch import Tensor
 
-from uqbench.base.errors import DataError, InputError
-from uqbench.base.progress import progress_bar
 from uqbench.base.user_code import with_absolute_files
 from uqbench.board.presenters import Presenters
 from uqbench.cache.tensor_files import read_state, write_state
-from uqbench.data.dataset import Split
-from uqbench.data.misreading import MisreadError
 from uqbench.gate.building import build_scoring, gate_plan, not_the_model, own_network, state_file
 from uqbench.gate.cautions import cautions
+from uqbench.gate.deciding import Decider
 from uqbench.gate.fitting import (
     choose_job,
     choose_scorer,
@@ -30,7 +26,7 @@ from uqbench.gate.fitting import (
     require_sets,
     trial_image,
 )
-from uqbench.gate.inputs import Reader, as_gate_error
+from uqbench.gate.inputs import Reader
 from uqbench.gate.promise import promise_in_words
 from uqbench.gate.scoring import Scoring
 from uqbench.gate.tables import confusion_matrix
@@ -56,8 +52,6 @@ from uqbench.scoring.signature import signature
 log = logging.getLogger(__name__)
 WEIGHTS = "weights.safetensors"
 TRIAL = "trial.safetensors"
-COLUMNS = ["id", "prediction", "score", "probability", "decision", "reason"]
-SET = "set"
 
 
 class Gate:
@@ -74,8 +68,8 @@ class Gate:
         self.manifest = manifest.as_dict()
         """What `manifest.json` holds."""
         own = list(map(float, manifest.class_thresholds))
-        self._thresholds = Thresholds(float(manifest.threshold), dict(enumerate(own)))
-        self.threshold = None if own else self._thresholds.rest
+        thresholds = Thresholds(float(manifest.threshold), dict(enumerate(own)))
+        self.threshold = None if own else thresholds.rest
         """The lowest score that is accepted, if that is the same for every prediction."""
         self.thresholds = dict(zip(manifest.classes, own or repeat(self.threshold), strict=False))
         """The lowest score that is accepted, for each predicted class."""
@@ -84,9 +78,7 @@ class Gate:
         )
         self.registry = scoring.plan.registry
         self._scoring, self._trial, self._data = scoring, trial, data
-        self._reader = Reader(scoring.plan, manifest)
-        # Seeding and hooks are global, so calls from several threads take turns.
-        self._turn = threading.Lock()
+        self._decide = Decider(Reader(scoring.plan, manifest), scoring, thresholds)
 
     @property
     def confusion(self) -> pd.DataFrame:
@@ -225,60 +217,8 @@ class Gate:
         A gate on a black box takes that model's `predictions` beside the images. Saved detections
         need the `annotations` that list every image, since some have no detection.
         """
-        read = self._reader.read(inputs, predictions, annotations)
-        rows = [_deferred(name, reason) for name, reason in read.refused.items()]
-        total = sum(len(split) for split, _ in read.parts)
-        with self._turn, progress_bar("Deciding", total) as advance:
-            for split, classes in read.parts:
-                for chosen in split.rows().split(self._scoring.batch_size(split)):
-                    rows += self._decide(split.take(chosen), classes)
-                    advance(len(chosen))
-        by_id = {row[0]: row for row in rows}
-        table = pd.DataFrame([by_id[name] for name in read.ids], columns=[*COLUMNS, SET])
-        table = table if self._scoring.sets else table.drop(columns=SET)
-        return table.assign(id=read.shown or read.ids).astype(
-            {"score": float, "probability": float}
-        )
-
-    def _decide(self, batch: Split, classes: Sequence[str]) -> list[tuple[Any, ...]]:
-        """Halve a batch that fails, until the samples to blame stand alone."""
-        try:
-            usable, suspect = self._reader.decoded(batch)
-            rows = list(self._scored(usable, classes)) if len(usable) else []
-        except MisreadError as error:
-            raise as_gate_error(error) from None
-        except DataError as error:
-            if len(batch) == 1:
-                return [_deferred(batch.ids[0], str(error))]
-            halves = batch.rows().tensor_split(2)
-            return [row for half in halves for row in self._decide(batch.take(half), classes)]
-        return rows + [_deferred(name, reason) for name, reason in suspect.items()]
-
-    def _scored(self, batch: Split, classes: Sequence[str]) -> Iterator[tuple[Any, ...]]:
-        thresholds, task = self._thresholds, self._scoring.plan.task
-        scores, predictions, sets = self._scoring(batch, thresholds.lowest, classes)
-        chances = [None] * len(batch) if scores.probability is None else scores.probability.tolist()
-        if thresholds.by_class and not self._scoring.network and None in predictions:
-            raise InputError("this gate has a threshold for each class, so it needs predictions")
-        accepted = thresholds.accepts(scores.score.numpy(), predictions)
-        which = "the threshold" + " of its class" * bool(thresholds.by_class)
-        for name, found, score, chance, accept, own in zip(
-            batch.ids,
-            predictions,
-            scores.score.tolist(),
-            chances,
-            accepted,
-            sets or repeat(None),
-            strict=False,
-        ):
-            prediction = None if found is None else task.name_prediction(found, classes)
-            decision, how = ("accept", "reaches") if accept else ("defer", "is below")
-            yield name, prediction, score, chance, decision, f"the score {how} {which}", own
+        return self._decide(inputs, predictions, annotations)
 
 
 def _table(stored: str) -> pd.DataFrame:
-    return pd.read_json(io.StringIO(stored), dtype=False)
-
-
-def _deferred(name: str, reason: str) -> tuple[Any, ...]:
-    return name, None, None, None, "defer", reason, None
+    return pd.read_json(io.StringIO(stored), dtype=False, precise_float=True)

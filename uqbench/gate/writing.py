@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from uqbench.base.errors import InputError
-from uqbench.gate.deployed import COLUMNS, SET
+from uqbench.gate.deciding import COLUMNS, SET
 from uqbench.records.folders import write_csv
 
 

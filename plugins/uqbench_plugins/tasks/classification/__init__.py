@@ -26,8 +26,6 @@ from uqbench import (
     Table,
     Task,
     hookimpl,
-    log_odds,
-    precise,
 )
 
 from ._boundary import Boundary, RulesAtBoundary
@@ -54,27 +52,10 @@ from ._outputs import (
     other_parts,
     two_outputs,
 )
+from ._rules import RULES
 from ._saved import read_inputs, read_saved
-from ._sets import SET_RULES
 from ._soft_labels import add_soft_labels
 from ._values import Reading
-
-_RULES = (
-    *SET_RULES,
-    Rule("predictions", ("logits",), lambda logits: logits.argmax(1)),
-    Rule("predictions", ("probs",), lambda probs: probs.argmax(1)),
-    Rule("loss", ("predictions", "labels"), lambda found, true: (found != true).float()),
-    Rule("probs", ("logits",), lambda logits: logits.softmax(1)),
-    Rule("log_probs", ("logits",), lambda logits: logits.log_softmax(1)),
-    Rule("log_probs", ("probs",), torch.log),
-    Rule("log_odds", ("logits", "predictions"), log_odds),
-    Rule("log_odds", ("probs", "predictions"), lambda p, c: log_odds(precise(p).log(), c)),
-    Rule("log_odds", ("confidence",), lambda confidence: precise(confidence).logit()),
-    Rule("confidence", ("logits", "log_odds"), lambda _, odds: odds.sigmoid()),
-    Rule(
-        "confidence", ("probs", "predictions"), lambda p, c: precise(p.gather(1, c[:, None])[:, 0])
-    ),
-)
 
 
 class Classification(Task):
@@ -83,7 +64,7 @@ class Classification(Task):
     name = "classification"
     version = "2"
     loss_kind = "binary"
-    rules = cast("Sequence[Rule]", RulesAtBoundary(_RULES))
+    rules = cast("Sequence[Rule]", RulesAtBoundary(RULES))
     loss_options = ("header", "threshold")
     local_options = ("class_map", "soft_labels")
 
