@@ -50,6 +50,7 @@ def test_the_command_measures_the_sets_that_the_definition_gives():
         assert results.loc[("lac", name), "value"] == pytest.approx(number)
         assert board.loc["lac", f"{name}_low"] <= number < board.loc["lac", f"{name}_high"]
     assert results.loc[("lac", "set_coverage@11+"), "note"] == "no set has this size"
+    assert "Prediction sets with 80% coverage" in done.output
     assert list(board.index) == ["lac", "raps"]
     assert "no probe split" in board.loc["raps", "note"]
     assert list(pd.read_csv("out/leaderboard.csv")["scorer"]) == ["sr"]
