@@ -40,9 +40,15 @@ jobs:
           lfs: true
           persist-credentials: false
       - name: Merge
-        run: >-
-          uqbench leaderboard baselines/*/ --bundle bundles --submission submissions
-          --verified verified.txt --only-verified --site --out board
+        run: |
+          uqbench leaderboard baselines/*/ --bundle bundles --submission submissions \
+            --verified verified.txt --only-verified --site --out board || status=$?
+          # One rejected submission must not hold the others back.
+          if [[ $status == 1 ]]; then
+            echo "::warning::A submission was rejected, or a part failed. The log says which."
+          else
+            exit "${status:-0}"
+          fi
       - uses: actions/upload-pages-artifact@fc324d3547104276b827a68afc52ff2a11cc49c9 # v5.0.0
         with:
           path: board/site # The rest of board/ holds the labels.
