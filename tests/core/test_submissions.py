@@ -98,6 +98,11 @@ def test_the_merge_gives_what_a_run_with_labels_gives(entry, bundle):
     assert not rows(merge("none", own="board", bundles=bundle)).loc["margin", "verified"]
 
 
+def test_a_formula_is_not_taken_for_a_private_path():
+    enter("fitted", "temperature")
+    assert "z / T" in merge("fitted").cells[0].scorers["temperature"].description
+
+
 def test_a_scorer_that_reads_the_bundle_finds_no_labels():
     def peeking(bundle):
         class Peek(Scorer):

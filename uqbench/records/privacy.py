@@ -10,7 +10,7 @@ from uqbench.records.schema import Record, RunManifest
 
 _CHECKPOINTS = {"weights", "checkpoints"}
 _MAY_HOLD_PATHS = ("config", "plugins", "origin", "notes", "skipped", "failures", "model")
-_FOLDER = re.compile(r"(?<![^:\s'\"(])(?:/(?!/)|~/|[A-Za-z]:\\)(?:.*[/\\])?")
+_FOLDER = re.compile(r"(?<![^:\s'\"(])(?:/(?![/ ])|~/|[A-Za-z]:\\)(?:.*[/\\])?")
 
 
 def public_title(title: str, weights: object) -> str:
