@@ -73,6 +73,7 @@ nav:
       - semi-supervised.md
   - Other tasks:
       - Overview: tasks.md
+      - multi-label.md
       - regression.md
       - segmentation.md
       - detection.md
