@@ -6,24 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from uqbench.gate.choosing import find_threshold
 from uqbench.gate.costs import EVERY_CLASS
-from uqbench.gate.tables import by_split
-from uqbench.gate.terms import has_classes
 from uqbench.kinds.gate_method import Mask, Thresholds
-from uqbench.kinds.task import class_name
 from uqbench.records.schema import GateManifest
 from uqbench.scoring.score_table import PROBABILITY, SCORE
 from uqbench.stats.risk_coverage import Floats
 
-__all__ = [
-    "by_split",
-    "class_name",
-    "find_threshold",
-    "has_classes",
-    "promise_in_words",
-    "thresholds_in_words",
-]
 _MOST_LISTED = 4
 _OWN_SCALE = "(on the scorer's own scale, as in the score column)"
 
