@@ -94,11 +94,10 @@ def _ranking(view: View) -> Content:
     metrics = [name for name in view.headline(rows, [first]) if name == first or name not in own]
     others = [name for name in result.metrics if name not in {*own, *metrics}]
     measured = rows.dropna(subset=[*metrics, *rows.filter(others)], how="all")
-    skipped = rows[rows["rank"].isna()].filter(["scorer", "rank", "note"])
     title, lead = f"On test, {seeds} seed{'s' * (seeds > 1)}", ["scorer", "rank"]
     tables = [
         grid(title, rows, [*lead, *metrics, *STANDING], about=about),
-        grid("Without a rank", skipped, ["scorer", "note"]),
+        grid("Without a rank", _unranked(view), ["scorer", "note"]),
         grid("The model", rows[:1].assign(tied_with_best=None), ["model", *own], about=about),
         grid("All other metrics", measured, ["scorer", *others, "note"], about=about, folded=True),
     ]
@@ -109,6 +108,17 @@ def _ranking(view: View) -> Content:
         figures=[chart for draw in drawn for chart in draw(view)],
         notes=[_VALUES, *fallback_notes(view), *run_notes(view)],
     )
+
+
+def _unranked(view: View) -> pd.DataFrame:
+    """List the scorers that have no rank, each with its own reason and not the model's notes."""
+    board, cell = view.board, view.cell
+    rows = board[(board["split"] == "test") & board["rank"].isna()]
+    values = view.result.results.query("split == 'test' and note != ''")
+    values = values[(values["dataset"] == cell.dataset) & (values["model"] == cell.model)]
+    reasons = values[values["metric"] == view.metric.name].groupby("scorer")["note"].first()
+    rows = rows.assign(note=rows["scorer"].map(reasons).fillna(rows["note"]).astype(str))
+    return shareable(rows, view.result).filter(["scorer", "rank", "note"])
 
 
 def _shift(view: View) -> Content:
