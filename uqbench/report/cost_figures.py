@@ -46,7 +46,7 @@ def cost(view: View) -> Iterator[Chart]:
     )
     if any("description" not in one.model_fields_set for one in view.cell.scorers.values()):
         caption += " Some results are from an earlier uqbench, whose times leave those passes out."
-    if values:
+    if len(values) > 1:
         yield Chart("quality-against-time", spec, caption)
 
 
