@@ -143,7 +143,7 @@ def test_the_filters_hide_scorers_and_follow_the_reader(site, browser):
 
     def shown():
         names = "[...document.querySelectorAll('tr[data-access]')].filter(row => row.offsetHeight)"
-        return set(browser.execute_script(f"return {names}.map(row => row.cells[0].innerText)"))
+        return set(browser.execute_script(f"return {names}.map(row => row.cells[0].textContent)"))
 
     show(browser, site / "index.html", whole=False)
     left = {"sr", "random", "knn", "margin", HOSTILE}

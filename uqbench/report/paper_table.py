@@ -37,7 +37,7 @@ class Choices:
 
     def name(self, key: str) -> str:
         """Return what to call a scorer, a metric, a dataset, a model or a split."""
-        return self.names.get(key, self.names.get(_bare(key), key))
+        return self.names.get(key, self.names.get(_bare(key), key.removeprefix(SHIFT)))
 
     def chosen_splits(self, result: Result) -> list[str]:
         """Spell the splits out: `noise` stands for `shift:noise:1` and its other severities."""
@@ -237,7 +237,7 @@ def _best(result: Result, board: pd.DataFrame, metric: Metric) -> set[str]:
     if not estimates or metric.higher_is_better is None:
         return set()
     rows = result.results[result.results["metric"] == metric.name]
-    rows = rows[(rows[MODEL_KEYS] == (dataset, split, model)).all(axis=1)]
+    rows = rows[(rows[MODEL_KEYS] == board[MODEL_KEYS].iloc[0]).all(axis=1)]
     costs = rows.pivot(index="scorer", columns="seed", values="value").loc[list(estimates)]
     signed = [one.negated() if metric.higher_is_better else one for one in estimates.values()]
     kept = tied_with_best(costs.to_numpy() * (-1 if metric.higher_is_better else 1), signed)

@@ -121,7 +121,8 @@ def _in_words(
         if best["tested"]:
             text += (
                 f" It is significantly better than {base}, the baseline, in "
-                f"{best['better'] or 'none'} of {best['tested']} comparisons, "
+                f"{best['better'] or 'none'} of {best['tested']}"
+                f" comparison{'s' * bool(best['tested'] > 1)}, "
                 f"and worse in {best['worse'] or 'none'}."
             )
         yield text
