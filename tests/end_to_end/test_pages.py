@@ -53,7 +53,14 @@ def merge(out):
 
 def gate(out):
     stressed("run")
-    uqbench.Gate.fit("run", "sr", 0.3, seed=0).save(out)
+    uqbench.Gate.fit("run", "sr", 0.4, seed=0).save(out)
+
+
+def regression(out):
+    rng = np.random.default_rng(0)
+    mean, std = rng.normal(size=237), rng.uniform(0.1, 1, 237).round(1)
+    data = {"targets": rng.normal(mean, std), "mean": mean, "std": std}
+    uqbench.evaluate(data, task="regression", resamples=0, out=out)
 
 
 def multi_label(out):
@@ -93,7 +100,7 @@ def table_around(browser, element):
 
 @pytest.mark.parametrize(
     ("make", "column", "family"),
-    [(stressed, "accuracy", "adr"), (of_task("regression"), "mean loss", "risk")],
+    [(stressed, "accuracy", "adr"), (regression, "mean loss", "risk")],
 )
 def test_the_slider_agrees_with_results_csv(browser, make, column, family):
     make("out")
@@ -131,11 +138,11 @@ def test_the_first_click_puts_the_best_on_top(browser):
         assert heading.get_attribute("title").endswith(
             f"{'Higher' if higher else 'Lower'} is better."
         )
-        for falling, last in ((higher, "random"), (not higher, "sr")):
+        for falling, worst in ((higher, -1), (not higher, 0)):
             heading.click()
             values = table_around(browser, heading)[name].astype(float)
             assert list(values) == sorted(values, reverse=falling)
-            assert values.index[-1] == last
+            assert values.index[worst] == "random"
 
 
 def test_a_picked_scorer_has_one_colour_and_shows_its_value_on_hover(browser):
