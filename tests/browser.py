@@ -13,7 +13,8 @@ _AXE = """
 const done = arguments[0];
 // A figure is one image to a screen reader, and its thousands of shapes would take long.
 const where = {exclude: [[".plot > svg"]]};
-axe.run(where, {resultTypes: ["violations"]}).then(({violations}) => done(violations
+// With `preload`, axe itself would fetch a linked style sheet, which the page forbids.
+axe.run(where, {preload: false, resultTypes: ["violations"]}).then(({violations}) => done(violations
   .filter(one => ["serious", "critical"].includes(one.impact))
   .map(one => `${one.id}: ${one.nodes[0].html} ${one.nodes[0].failureSummary}`)));
 """
