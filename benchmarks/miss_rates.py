@@ -25,6 +25,7 @@ CASES = [
     (Parts(4000, step=0.25, group=2), {"miss": {"defect": 0.05, "ok": 0.05}, "risk": 0.05}),
     (Parts(), {"miss": {"defect": 0.05}, "cost": COSTS}),
 ]
+OF_FIVE = [({"a": 0.03, "b": 0.05}, 0), ({"a": 0.03}, 0), ({"a": 0.03}, 2000)]
 
 
 def two_classes(parts, terms):
@@ -35,23 +36,23 @@ def two_classes(parts, terms):
     )
 
 
-def five_classes(probe_rows):
+def five_classes(limits, probe_rows):
     """The true miss rates are taken from 400,000 further rows, and the deferred from a tenth."""
     rng, rows = np.random.default_rng(0), []
-    new, limits = several(rng, 400_000), {"a": 0.03, "b": 0.05}
-    some, wrong, sizes = new[:40_000], new[new["loss"] > 0], np.bincount(new["labels"])[:2]
+    new, count = several(rng, 400_000), len(limits)
+    some, wrong, sizes = new[:40_000], new[new["loss"] > 0], np.bincount(new["labels"])
     for _ in range(TRIALS):
         probe = several(rng, probe_rows) if probe_rows else None
         found = fit(several(rng, 5000), list("abcde"), probe, miss=limits)
         kept, missed = (found.accepts(one["score:s"], one["predictions"]) for one in (some, wrong))
-        rates = np.bincount(wrong["labels"], missed)[:2] / sizes
+        rates = np.bincount(wrong["labels"], missed)[:count] / sizes[:count]
         rows.append(((rates > list(limits.values())).any(), 1 - kept.mean()))
     broken, deferred = np.mean(rows, 0)
-    print(f"Five classes, {probe_rows} probe rows: broken {broken:.1%}, deferred {deferred:.3f}")
+    print(f"{limits}, {probe_rows} probe rows: broken {broken:.1%}, deferred {deferred:.3f}")
 
 
-for number in map(int, sys.argv[1:] or range(len(CASES) + 2)):
+for number in map(int, sys.argv[1:] or range(len(CASES) + len(OF_FIVE))):
     if number < len(CASES):
         two_classes(*CASES[number])
     else:
-        five_classes(2000 * (number - len(CASES)))
+        five_classes(*OF_FIVE[number - len(CASES)])

@@ -35,8 +35,8 @@ class PerClass(GateMethod):
         level = 1 - request.confidence
         for_risks = level * (_SHARE_OF_RISKS if misses else 1) if risks else 0
         require_enough(levels := divide(level - for_risks, misses, table))
-        # Under a risk limit classes may share a threshold, which must clear all their floors.
-        probe = None if risks else request.probe
+        # What one limit gains by lowering a threshold is lost if another raises it again.
+        probe = request.probe if len(tests) == 1 else None
         least = np.full(len(request.classes) + 1, -np.inf)
         for test, own in levels.items():
             least = np.maximum(least, floors(test, request, own, probe))
