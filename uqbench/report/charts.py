@@ -92,9 +92,9 @@ def lines(
 
     Hovering lists the values of all curves `together`, which takes that they share their x.
     """
-    rows, styles, dashes = [], [], []
+    rows, styles, dashes = list[Spec](), list[Spec](), []
     for number, (name, place, xs, ys, notes) in enumerate(curves):
-        row = {"line": number, "name": name, "note": list(notes)}
+        row: Spec = {"line": number, "name": name, "note": list(notes)}
         rows.append(row | {"x": numbers(xs), "y": numbers(ys)})
         styles.append({"line": number, "name": name, "colour": colour(place)})
         dashes.append(_DASHES[place % len(_DASHES)])
@@ -231,7 +231,7 @@ def save(chart: Chart, stem: Path, *, width: float = 360, font_size: float = 9) 
     """Write an SVG and a PDF file of this width in points."""
     import vl_convert
 
-    spec = styled(chart.spec, font_size) | {"width": width}
+    spec: Spec = styled(chart.spec, font_size) | {"width": width}
     spec["params"] = [*spec.get("params", ()), {"name": "room", "value": width}]
     if "layer" in spec:
         spec["layer"] = [layer for layer in spec["layer"] if layer.get("name") != _HOVER]

@@ -27,7 +27,7 @@ class Deferral:
 
     def thresholds(self, seed: int = 0) -> Floats:
         """Return the lowest accepted score. Seeds differ in scale, so each has its own."""
-        return np.sort(self._scores[seed])[self.size - self.accepted]
+        return np.asarray(np.sort(self._scores[seed])[self.size - self.accepted])
 
     def chances(self, percent: int, seed: int = 0) -> Floats:
         """Return the probability that each input is accepted."""
