@@ -131,6 +131,13 @@ def test_a_set_may_be_kept_from_being_empty():
     assert torch.equal(full, usual.clamp(min=1))
 
 
+def test_classes_that_tie_for_the_top_all_fill_an_empty_set():
+    one = method("lac", allow_empty=False)
+    one.thresholds = np.array([-0.9])
+    sets = one.predict(Batch.of(probs=torch.tensor([[0.2, 0.4, 0.4]])))
+    assert sets.tolist() == [[False, True, True]]
+
+
 def test_tuning_shrinks_the_sets_and_keeps_what_the_user_set():
     probs, labels = classifier(np.random.default_rng(0), 3000, 50, margin=3)
 

@@ -70,7 +70,7 @@ class ClassSets(SetMethod):
             thresholds = thresholds[torch.arange(probs.shape[1]).clamp(max=len(thresholds) - 1)]
         sets = self._within(probs, thresholds)
         if not self.allow_empty:
-            sets.scatter_(1, probs.argmax(1, keepdim=True).to(sets.device), value=True)
+            sets |= (probs == probs.amax(1, keepdim=True)).to(sets.device)
         return sets
 
     def _probs(self, batch: Batch) -> Tensor:
