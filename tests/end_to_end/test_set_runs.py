@@ -198,6 +198,7 @@ def test_masks_are_judged_on_their_foreground_without_void_pixels():
     ("settings", "message"),
     [
         ({"calibration": None}, "at least 9 samples, and there are 0; pass held-out rows with"),
+        ({"calibration": saved()}, "there are 0; .* all 600 samples are also in test"),
         ({"coverage": 0.999}, "at least 999 samples, and there are 299; .* --coverage 0.996$"),
         (
             {"calibration": saved(299, 2) | {"group": np.arange(299) % 5}},

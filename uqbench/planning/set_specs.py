@@ -63,12 +63,16 @@ def require_calibration(sets: Sequence[Entry], data: Data, *, saved: bool) -> No
     grouped = (split or data.splits["test"]).groups is not None
     count = len(pd.unique(split.groups)) if split and split.groups is not None else len(split or ())
     if count < needed:
-        source = "pass held-out rows with --calibration" if saved else "raise splits.calibration"
+        more = "more " * bool(count)
+        source = f"pass {more}held-out rows with --calibration"
+        source = source if saved else "raise splits.calibration"
         lower = f", or ask for at most --coverage {count * 1000 // (count + 1) / 1000}"
+        # Rows that another split has too were dropped, which may be why there are so few.
+        dropped = "".join(f". {note.rstrip('.')}" for note in data.notes if "calibration" in note)
         raise InputError(
             f"sets with coverage {coverage:g} need a calibration split of at least {needed:,} "
             f"{'groups' if grouped else 'samples'}, and there are {count:,}; "
-            f"{source}{lower if count else ''}"
+            f"{source}{lower if count else ''}{dropped}"
         )
 
 
