@@ -27,9 +27,9 @@ def test_the_core_names_no_plugin():
     # The modules that define the built-in writers and report sections are plugins themselves.
     plugins = {inspect.getfile(plugin) for kind in KINDS for plugin in registry.installed(kind)}
     core = [node for path, node in nodes(uqbench) if str(path) not in plugins]
-    # A preset, a package in the manifest, a table's summary row and a field have these names too.
+    # A preset, a package in the manifest, a summary row, a field and a heading have these names.
     named = {n.value for n in core if isinstance(n, ast.Constant)} & names
-    assert named <= {"digits", "torchvision", "total", "set_size"}
+    assert named <= {"digits", "torchvision", "total", "set_size", "accuracy"}
 
 
 def test_plugins_import_only_public_names_and_private_helpers():
