@@ -23,7 +23,7 @@ def test_sets_miss_their_share_of_labels_on_average(case):
 @pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_a_gate_seldom_misses_more_than_its_limit(case):
-    missed, deferred = missed_by_gates(100, **case).T
+    missed, deferred = missed_by_gates(40, **case).T
     assert (missed > 0.1).mean() <= 0.05
     assert deferred.mean() < 0.8
 

@@ -12,6 +12,7 @@ from support import QUICK, Tiny, cli, fit, run, scores, value
 from taggers import NAMES, evaluate, frame, losses, reader, sigmoid, tagged, write_images
 from uqbench import Gate, InputError
 from uqbench_plugins._shared.label_losses import LOSSES, expected_loss, label_loss
+from uqbench_plugins.metrics.labels import MeanAp
 from uqbench_plugins.scorers.labels import CalibratedLoss
 
 DATA = tagged()
@@ -35,6 +36,16 @@ def test_the_metrics_are_those_of_scikit_learn():
     assert value(result, "mean_ap") == pytest.approx(precision, abs=5e-4)
     area = metrics.roc_auc_score(TRUE, PROBS)
     assert value(result, "macro_auroc") == pytest.approx(area, abs=5e-4)
+
+
+def test_coarse_steps_do_not_lower_the_average_precision():
+    rng = np.random.default_rng(0)
+    true = rng.random((600, 1000)) < 0.03
+    logits = rng.normal(size=true.shape) + 2 * true - 4
+    batch = uqbench.Batch.of(label_logits=torch.tensor(logits), labels=torch.tensor(true).char())
+    found = MeanAp().by_label(MeanAp().tally(batch, 15).double().numpy())[:40].mean()
+    exact = metrics.average_precision_score(true[:, :40], logits[:, :40])
+    assert found == pytest.approx(exact, abs=0.01)
 
 
 def test_each_label_has_its_own_calibration_error(tmp_path):
@@ -138,6 +149,7 @@ def test_scorers_of_a_softmax_are_skipped():
     assert set(result.skipped) == {"sr", "energy", "max-logit", "entropy"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [Tiny(), {"name": "ensemble", "member": Tiny(), "members": 2}])
 def test_a_model_is_trained_and_every_scorer_runs(model):
     write_images()
@@ -148,6 +160,7 @@ def test_a_model_is_trained_and_every_scorer_runs(model):
     assert value(result, "macro_auroc") > 0.7
 
 
+@pytest.mark.slow
 def test_a_run_is_frozen_merged_and_gated(tmp_path):
     images, data = write_images(count=3000)
     task = {"name": "multi-label", "threshold": {"tv": 0.2}}

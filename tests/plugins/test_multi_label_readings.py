@@ -240,6 +240,7 @@ def write_files(folder, count=60):
     return files, data
 
 
+@pytest.mark.slow
 def test_every_kind_of_dataset_gives_the_same_labels(tmp_path):
     files, data = write_files(tmp_path / "photos")
     true = data["labels"]

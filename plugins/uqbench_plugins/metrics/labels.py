@@ -9,6 +9,7 @@ from torch import Tensor
 from uqbench import Batch, Counts, Floats, Metric, Outcomes, Skip, hookimpl, precise
 
 from .._shared.label_losses import UNKNOWN, Loss, label_loss
+from .._shared.label_tallies import auroc, average_precision, ece, f1, ratio
 from ._means import Mean
 
 _MOST_CELLS, _MOST_STEPS = 1 << 17, 2048
@@ -88,7 +89,7 @@ class MacroF1(ByLabel):
         return torch.stack([true & said, true, said]).sum(1)
 
     def by_label(self, tally: Floats) -> Floats:
-        return ratio(2 * tally[0], tally[1] + tally[2])
+        return f1(tally)
 
 
 class MicroF1(MacroF1):
@@ -114,9 +115,7 @@ class MeanAp(ByLabel):
         return _sums(falling, steps, labels == 0, labels == 1).long()
 
     def by_label(self, tally: Floats) -> Floats:
-        absent, present = tally
-        precision = present.cumsum(1) / (absent + present).cumsum(1).clip(1)
-        return ratio((precision * present).sum(1), present.sum(1))
+        return average_precision(tally)
 
 
 class MacroAuroc(MeanAp):
@@ -125,9 +124,7 @@ class MacroAuroc(MeanAp):
     name = "macro_auroc"
 
     def by_label(self, tally: Floats) -> Floats:
-        absent, present = tally
-        ordered = (absent * (present.cumsum(1) - present / 2)).sum(1)
-        return ratio(ordered, absent.sum(1) * present.sum(1))
+        return auroc(tally)
 
 
 class LabelEce(ByLabel):
@@ -143,8 +140,7 @@ class LabelEce(ByLabel):
         return _sums(probs, bins, known, probs * known, labels == 1)
 
     def by_label(self, tally: Floats) -> Floats:
-        sizes, expected, present = tally
-        return ratio(abs(present - expected).sum(1), sizes.sum(1))
+        return ece(tally)
 
     def if_calibrated(self, outcomes: Outcomes, draws: int, rng: np.random.Generator) -> Floats:
         sizes, expected, _ = outcomes.tally
@@ -170,11 +166,6 @@ def _sums(shares: Tensor, bins: int, *weights: Tensor) -> Tensor:
     cells = ((shares * bins).long().clamp(max=bins - 1) + bins * torch.arange(count)).flatten()
     sums = [cells.bincount(one.flatten().double(), count * bins) for one in weights]
     return torch.stack(sums).view(-1, count, bins)
-
-
-def ratio(part: Floats, whole: Floats) -> Floats:
-    """Divide, with NaN for a division by 0."""
-    return np.asarray(part / np.where(whole > 0, whole, np.nan))
 
 
 @hookimpl

@@ -26,8 +26,8 @@ from uqbench import (
 )
 
 from ..._shared.label_losses import LOSSES, UNKNOWN, Loss, label_loss
-from ..classification._labels import nan_as_text
-from ..classification._outputs import class_values
+from .._class_values import class_values
+from .._names import nan_as_text
 from ._columns import HEADER_NAMES, names_in_header
 from ._labels import in_order_of, marked, outputs_named, require_several
 from ._misreadings import against_chance, of_order, of_values

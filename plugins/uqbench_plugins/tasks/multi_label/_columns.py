@@ -8,8 +8,8 @@ import numpy as np
 
 from uqbench import InputError, Table, keys_of
 
-from ..classification._columns import NAMES, Matrix, find_column, find_matrix
-from ..classification._names import all_numbers, lookup
+from .._columns import NAMES, Matrix, find_column, find_matrix
+from .._names import all_numbers, lookup
 
 ROLES = ("labels", "logits", "probs", "predictions")
 # A line of labels that are spelt True is no header.

@@ -10,7 +10,7 @@ from torch.nn.functional import one_hot
 from uqbench import Data, InputError, Misreading, Split
 
 from ..._shared.label_losses import UNKNOWN
-from ..classification._names import NAN, all_numbers, as_written, is_number, lookup
+from .._names import NAN, all_numbers, as_written, is_number, lookup
 
 SINGLE = {"name": "classification"}
 SEVERAL = {"exclusive": False}

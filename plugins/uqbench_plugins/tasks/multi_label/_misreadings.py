@@ -7,7 +7,7 @@ from torch import Tensor
 
 from uqbench import Misreading
 
-from ..classification._names import as_written
+from .._names import as_written
 from ._labels import SEVERAL, SINGLE
 from ._outputs import Output, in_unit_range
 

@@ -10,9 +10,9 @@ from torch import Tensor
 from uqbench import Data, InputError, Misreading, Table
 
 from ..._shared.label_lists import label_lists, label_values
+from .._columns import Matrix, find_column
 from .._common import require_roles
-from ..classification._columns import Matrix, find_column
-from ..classification._names import all_numbers, is_number, lookup
+from .._names import all_numbers, is_number, lookup
 from ._columns import ROLES, find
 from ._labels import SINGLE, in_order_of, not_among
 from ._outputs import Output, as_logits, finite, in_unit_range

@@ -10,7 +10,7 @@ from torch import Tensor
 from uqbench import Data, InputError, Misreading
 
 from ..._shared.label_losses import UNKNOWN
-from ..classification._names import lookup
+from .._names import lookup
 from ._labels import not_among
 
 _Cut = Annotated[float, Field(gt=0, lt=1)]

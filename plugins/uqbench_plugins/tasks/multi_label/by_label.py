@@ -9,9 +9,15 @@ import pandas as pd
 
 from uqbench import Content, ReportSection, Writer, hookimpl, write_csv
 
-from ...metrics.labels import LabelEce, MacroAuroc, MacroF1, MeanAp, ratio
+from ..._shared.label_tallies import auroc, average_precision, ece, f1, ratio
 
-_METRICS = {"f1": MacroF1(), "ap": MeanAp(), "auroc": MacroAuroc(), "ece": LabelEce()}
+_COUNTS, _BINS = "metric:macro_f1", "metric:label_ece"
+_FROM_TALLIES = {
+    "f1": (_COUNTS, f1),
+    "ap": ("metric:mean_ap", average_precision),
+    "auroc": ("metric:macro_auroc", auroc),
+    "ece": (_BINS, ece),
+}
 _KEYS = ["dataset", "model", "seed", "split"]
 _MOST_SHOWN = 100
 _TERMS = {
@@ -33,14 +39,14 @@ def label_table(result: Any) -> pd.DataFrame:
         for cell in result.cells
         for seed, splits in cell.seeds.items()
         for role, samples in splits.items()
-        if _column(MacroF1) in samples.tallies
+        if _COUNTS in samples.tallies
     }
     return pd.concat(tables, names=_KEYS).reset_index(_KEYS) if tables else pd.DataFrame()
 
 
 def _of_split(manifest: Any, tallies: Any) -> pd.DataFrame:
-    found, present, predicted = tallies[_column(MacroF1)]
-    usual = 0.5 if _column(LabelEce) in tallies else np.nan  # Else it may have no probabilities.
+    found, present, predicted = tallies[_COUNTS]
+    usual = 0.5 if _BINS in tallies else np.nan  # Else it may have no probabilities.
     columns = {
         "label": manifest.classes,
         "threshold": manifest.loss_options.get("threshold") or usual,
@@ -48,14 +54,10 @@ def _of_split(manifest: Any, tallies: Any) -> pd.DataFrame:
         "recall": ratio(found, present),
         "precision": ratio(found, predicted),
     }
-    for name, metric in _METRICS.items():
-        if _column(metric) in tallies:
-            columns[name] = metric.by_label(tallies[_column(metric)])
+    for name, (key, by_label) in _FROM_TALLIES.items():
+        if key in tallies:
+            columns[name] = by_label(tallies[key])
     return pd.DataFrame(columns)
-
-
-def _column(metric: Any) -> str:
-    return f"metric:{metric.name}"
 
 
 class LabelsCsv(Writer):
@@ -71,7 +73,7 @@ class LabelsCsv(Writer):
 class LabelSection(ReportSection):
     """Each label's recall, precision and calibration on test, for a multi-label model."""
 
-    name = "labels"
+    name = "each-label"
     order: int = 60
 
     def contents(self, result: Any) -> Iterator[Content]:
