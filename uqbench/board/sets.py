@@ -37,7 +37,7 @@ class SetBoard:
 
 def rank_sets(cells: Sequence[Cell], config: Config, metrics: Sequence[Metric]) -> SetBoard:
     """Rank on test and on each shift, among the methods that promise the same coverage."""
-    board, rows = SetBoard(), list[dict[str, Any]]()
+    board, rows = SetBoard(), list[Mapping[str, Any]]()
     metrics = [metric for metric in metrics if metric.scope == "sets"]
     for cell in cells:
         suited = [metric for metric in metrics if metric.serves(cell.manifest.plugins.task.name)]
@@ -98,7 +98,9 @@ def _measure(samples: ScoreTable, alias: str, metrics: Sequence[Metric]) -> Iter
     if column not in table and problem is None:
         problem = Skip("it was not run on this split with this seed")
     names = {"loss": column, "size": SET_SIZE + alias, "labels": "labels"}
-    columns = {key: table[name].to_numpy() for key, name in names.items() if name in table}
+    columns: dict[str, Any] = {
+        k: table[name].to_numpy() for k, name in names.items() if name in table
+    }
     outcomes = Outcomes(units=units(table), **columns)
 
     for metric in metrics:

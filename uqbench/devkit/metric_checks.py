@@ -148,7 +148,7 @@ def _of_sets(table: pd.DataFrame) -> Outcomes:
     """Make up sets that miss where the model errs most, and are larger there."""
     missed, rows = (table["loss"] > table["loss"].mean()).to_numpy(float), np.arange(len(table))
     size = (1 + rows % 3) * (1 + 4 * missed)
-    labels = {"labels": table["labels"]} if "labels" in table else {}
+    labels: dict[str, Any] = {"labels": table["labels"]} if "labels" in table else {}
     return Outcomes(loss=missed, size=size, units=rows, **labels)
 
 

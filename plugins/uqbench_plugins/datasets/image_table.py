@@ -52,7 +52,7 @@ class ImageTable(PathDataset):
         labels = table.numbers(table.find((), self.label_column)).ravel() - self.first_label
         for row in np.flatnonzero(labels < 0)[:1]:
             raise table.fault(row, f"its label is below first_label, which is {self.first_label}")
-        return labels
+        return np.asarray(labels)
 
     def _several(self, table: Table) -> tuple[NDArray[Any], Sequence[str]]:
         columns = [table.find((), name)[0] for name in self.label_columns]

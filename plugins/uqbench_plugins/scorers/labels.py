@@ -106,7 +106,7 @@ class CalibratedLoss(ExpectedLoss, Fitted):
     def _calibrated(self, logits: Tensor) -> Tensor:
         logits = precise(logits).clamp(-_WIDEST, _WIDEST)
         slopes, offsets = self._weights.to(logits).T
-        return slopes * logits + offsets
+        return logits.mul(slopes).add(offsets)
 
 
 def _entropy(logits: Tensor) -> Tensor:

@@ -28,7 +28,7 @@ class Saps(TunedSets):
 
     def _by_place(self, falling: Probs, chance: Floats) -> Floats:
         top, weight = falling[:, :1], self._value("weight")
-        scores = (top + weight * chance) + weight * np.arange(-1, falling.shape[1] - 1)
+        scores: Floats = (top + weight * chance) + weight * np.arange(-1, falling.shape[1] - 1)
         scores[:, :1] = top * chance
         return scores
 

@@ -104,7 +104,7 @@ class SavedReader:
             return listed
         shape = np.shape(table.columns[labels.columns[0]][:1]) if labels else ()
         if labels and (labels.suffixes or len(shape) > 1):
-            return list(map(str, range(len(labels.suffixes) or shape[1])))
+            return list(map(str, range(len(labels.suffixes) or list(shape)[1])))
         width = len(outputs.suffixes) or np.size(table.columns[outputs.columns[0]][:1])
         return [n for n in self.classes if n] or outputs.suffixes or list(map(str, range(width)))
 

@@ -84,7 +84,7 @@ class LabelSection(ReportSection):
             more = [f"These are the {_MOST_SHOWN} commonest labels."] * (len(means) > len(shown))
             yield Content(
                 title="Which labels does the model miss?",
-                terms={name: _TERMS[name] for name in shown},
+                terms={name: _TERMS[name] for name in shown.columns},
                 tables=[("Each label on test, averaged over the seeds", shown)],
                 notes=[*more, "labels.csv has every label, split and seed."],
             )
