@@ -10,8 +10,9 @@ _BOUNDS = (0.01, 100.0)
 
 
 class Temperature(Fitted):
-    """Softmax response of z / T, with the T that has the least NLL on probe.
+    """The model's confidence, rescaled by one number that is fitted on held-out data.
 
+    Softmax response of z / T, with the T that has the least NLL on probe.
     Guo et al., "On Calibration of Modern Neural Networks", 2017.
     """
 
