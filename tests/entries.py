@@ -1,6 +1,7 @@
 """A maintainer's benchmark, and the ways of entering it honestly or not."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pandas as pd
@@ -11,8 +12,21 @@ from uqbench.records.folders import write_manifest
 FAST = {"resamples": 0, "device": "cpu"}
 
 
+_KEPT = {}
+
+
+def once(write):
+    """Fill the working folder by `write`, or with a copy of what it wrote for an earlier test."""
+    here = Path.cwd()
+    if write in _KEPT:
+        shutil.copytree(_KEPT[write], here, dirs_exist_ok=True)
+    else:
+        write()
+        _KEPT[write] = shutil.copytree(here, here.with_name(f"{here.name}-kept"))
+
+
 def enter(out, scorers="margin", bundle="bundle", **settings):
-    return uqbench.run(bundle, scorers=scorers, out=out, **FAST | settings)
+    return uqbench.run(bundle, scorers=scorers, out=out, **FAST | {"metrics": "aurc"} | settings)
 
 
 def merge(*submissions, own="base", bundles="bundle", **settings):

@@ -10,24 +10,15 @@ import pytest
 from safetensors.torch import load_file
 
 import uqbench
-from entries import FAST, enter, errors_last, forge, merge, rows
+from entries import FAST, enter, errors_last, forge, merge, once, rows
 from support import QUICK, cli, saved, write_folders
 from uqbench import InputError, Scorer
-from uqbench.bundles import matching
+from uqbench.bundles import submitted
 from uqbench.cache.tensor_files import read_state
 
 
-@pytest.fixture(scope="module")
-def made():
-    return {}
-
-
-@pytest.fixture
-def benchmark(made, tmp_path):
+def write_benchmark():
     """Saved predictions sorted by label, with both kinds of bundle and an entry on each."""
-    if made:
-        shutil.copytree(made["folder"], tmp_path, dirs_exist_ok=True)
-        return
     for seed, role in enumerate(("test", "probe", "calibration")):
         found = saved(200, seed)
         order = found["labels"].argsort()
@@ -35,18 +26,13 @@ def benchmark(made, tmp_path):
         np.savez(role, **{k: v[order] for k, v in found.items()}, id=names)
     settings = {"probe": "probe.npz", "calibration": "calibration.npz", "scorers": ["sr", "random"]}
     uqbench.evaluate("test.npz", **settings, metrics="aurc", out="base", **FAST)
-    enter("open-entry", bundle=uqbench.freeze("base", "open"), metrics="aurc")
+    enter("open-entry", bundle=uqbench.freeze("base", "open"))
     enter("entry", bundle=uqbench.freeze("base", "bundle", withhold_labels=True))
-    made["folder"] = shutil.copytree(tmp_path, tmp_path.with_name(f"{tmp_path.name}-kept"))
 
 
-pytestmark = pytest.mark.usefixtures("benchmark")
-
-
-def rejection(result):
-    (reason,) = result.failures
-    assert set(rows(result).index) == {"sr", "random"}
-    return reason
+@pytest.fixture(autouse=True)
+def benchmark(isolated):
+    once(write_benchmark)
 
 
 def test_neither_ids_nor_order_betray_the_labels():
@@ -67,40 +53,35 @@ def test_neither_ids_nor_order_betray_the_labels():
 
 
 def test_a_run_writes_scores_only_and_says_what_to_do_with_them():
-    done = cli("run", "bundle", "--scorer", "margin", "--scorer", "ddu", "--out", "mine")
+    scorers = ["--scorer", "temperature", "--scorer", "ddu"]
+    done = cli("run", "bundle", *scorers, "--out", "mine")
     assert done.exit_code == 0
-    assert "Scored: margin\n" in done.output
+    assert "Scored: temperature\n" in done.output
     assert "Skipped ddu" in done.output
-    assert {path.name for path in Path("mine").iterdir()} == {"manifest.json", "samples"}
-    assert list(pd.read_parquet("mine/samples/seed-0/test.parquet")) == [
-        "id",
-        "group",
-        "score:margin",
-    ]
+    files = {path.name for path in Path("mine").rglob("*.*")}
+    assert files == {"manifest.json", "test.parquet", "calibration.parquet"}
+    columns = list(pd.read_parquet("mine/samples/seed-0/test.parquet"))
+    assert columns == ["id", "group", "score:temperature", "probability:temperature"]
+    assert "z / T" in merge("mine").cells[0].scorers["temperature"].description
     for command in (
         ["leaderboard", "base", "mine"],
-        ["gate", "fit", "mine", "--scorer", "margin", "--out", "gate", "--risk", "0.1"],
+        ["gate", "fit", "mine", "--scorer", "temperature", "--out", "gate", "--risk", "0.1"],
     ):
         refused = cli(*command)
         assert (refused.exit_code, "--submission" in refused.output) == (2, True), refused.output
     with pytest.raises(InputError, match="prediction sets need labels"):
         enter(None, sets="lac")
+    with pytest.raises(InputError, match="score_probe serves a gate"):
+        enter(None, score_probe=True)
 
 
-@pytest.mark.parametrize(("entry", "bundle"), [("entry", "bundle"), ("open-entry", "open")])
-def test_the_merge_gives_what_a_run_with_labels_gives(entry, bundle):
+def test_the_merge_gives_what_a_run_with_labels_gives():
     direct = uqbench.evaluate("test.npz", scorers="margin", metrics="aurc", **FAST)
-    board = merge(entry, bundles=bundle, out="board")
-    assert not board.failures
-    assert rows(board).loc["margin", "aurc"] == pytest.approx(rows(direct).loc["margin", "aurc"])
-    assert rows(board)["verified"].to_dict() == {"sr": True, "random": True, "margin": False}
-    Path("none").mkdir()
-    assert not rows(merge("none", own="board", bundles=bundle)).loc["margin", "verified"]
-
-
-def test_a_formula_is_not_taken_for_a_private_path():
-    enter("fitted", "temperature")
-    assert "z / T" in merge("fitted").cells[0].scorers["temperature"].description
+    for result in (merge("entry"), merge("open-entry", bundles="open")):
+        board = rows(result)
+        assert not result.failures
+        assert board.loc["margin", "aurc"] == pytest.approx(rows(direct).loc["margin", "aurc"])
+        assert board["verified"].to_dict() == {"sr": True, "random": True, "margin": False}
 
 
 def test_a_scorer_that_reads_the_bundle_finds_no_labels():
@@ -161,38 +142,64 @@ def column(name, value):
     return lambda table: table.__setitem__(name, value)
 
 
-@pytest.mark.parametrize(
-    ("table", "manifest", "reason"),
-    [
-        (shuffled, None, "not the bundle's, in the bundle's order"),
-        (column("loss", 0.0), None, "labels or predictions on test are not the maintainer's"),
-        (column("score:margin", "high"), None, "does not hold floats"),
-        (column("probability:margin", 2.0), None, "outside [0, 1]"),
-        (lambda t: t.attrs.update(costs={"score:margin": {"passes": "few"}}), None, "damaged"),
-        (lambda t: t.attrs.update(notes=[1]), None, "damaged"),
-        (None, scorer(members=["margin"]), "damaged"),
-        (None, scorer(version=[1]), "is not text"),
-        (None, lambda m: m["jobs"][0].update(weights="0"), "has other weights"),
-        (None, lambda m: m["jobs"].extend(m["jobs"]), "lists a seed twice"),
-        (None, lambda m: m["splits"].pop("probe"), "has no probe split"),
-        (None, lambda m: m["splits"]["test"].update(saved_fingerprint=""), "other predictions"),
-        (None, lambda m: m["config"].update(precision="float16"), "ran in float16"),
-    ],
-)
-def test_what_does_not_match_is_rejected_with_the_reason(table, manifest, reason):
-    forge("open-entry", table, manifest)
-    assert reason in rejection(merge("open-entry", bundles="open"))
+def renamed(alias):
+    def change(manifest):
+        manifest["ranked"] = [alias]
+        manifest["plugins"]["scorers"][alias] = manifest["plugins"]["scorers"].pop("margin")
+
+    return change
 
 
-def test_links_huge_tables_and_odd_names_are_rejected(monkeypatch):
-    enter("odd", "sr\u200b", scorer={"sr\u200b": {"use": "margin"}})
-    assert "cannot name a scorer" in rejection(merge("odd"))
-    enter("twin", "mine #2", scorer={"mine #2": {"use": "margin"}})
-    assert "cannot name a scorer" in rejection(merge("twin"))
-    Path("odd/link").symlink_to(Path("base/manifest.json").absolute())
-    assert "is a link" in rejection(merge("odd"))
-    monkeypatch.setattr(matching, "_MOST_VALUES", 100)
-    assert "submit fewer scorers" in rejection(merge("entry"))
+FORGERIES = [
+    (shuffled, None, "not the bundle's, in the bundle's order"),
+    (column("loss", 0.0), None, "labels or predictions on test are not the maintainer's"),
+    (column("score:margin", "high"), None, "does not hold floats"),
+    (column("probability:margin", 2.0), None, "outside [0, 1]"),
+    (lambda t: t.attrs.update(costs={"score:margin": {"passes": "few"}}), None, "damaged"),
+    (lambda t: t.attrs.update(notes=[1]), None, "damaged"),
+    (None, scorer(members=["margin"]), "damaged"),
+    (None, scorer(version=[1]), "is not text"),
+    (None, lambda m: m["jobs"][0].update(weights="0"), "has other weights"),
+    (None, lambda m: m["jobs"].extend(m["jobs"]), "lists a seed twice"),
+    (None, lambda m: m["splits"].pop("probe"), "has no probe split"),
+    (None, lambda m: m["splits"]["test"].update(saved_fingerprint=""), "other predictions"),
+    (None, lambda m: m["config"].update(precision="float16"), "ran in float16"),
+    (None, scorer(access="none"), "is none of input"),
+    (None, scorer(citation="\ud800"), "not valid Unicode"),
+    (lambda t: t.attrs["notes"].update({"score:margin": ["\ud800"]}), None, "not valid Unicode"),
+    (None, renamed("sr\u200b"), "cannot name a scorer"),
+    (None, renamed("mine #2"), "cannot name a scorer"),
+]
+
+
+def test_what_does_not_match_is_rejected_with_the_reason():
+    for number, (table, manifest, _) in enumerate(FORGERIES):
+        forge(shutil.copytree("open-entry", f"all/{number:02}"), table, manifest)
+    linked = Path(shutil.copytree("open-entry", "all/linked"))
+    (linked / "\x1b[2J").symlink_to(Path("base/manifest.json").absolute())
+    result = merge("all", bundles="open")
+    assert set(rows(result).index) == {"sr", "random"}
+    reasons = [*(reason for *_, reason in FORGERIES), "rejected: [2J is a link"]
+    for reason, failure in zip(reasons, result.failures, strict=True):
+        assert reason in failure
+
+
+def test_huge_tables_are_not_read(monkeypatch):
+    monkeypatch.setattr(submitted, "_MOST_VALUES", 100)
+    with pytest.raises(InputError, match="submit fewer scorers"):
+        submitted.read_submission(Path("entry"))
+
+
+@pytest.mark.slow
+def test_sets_stay_the_maintainers_with_their_names():
+    settings = {"calibration": "calibration.npz", "scorers": "sr", "metrics": "aurc", **FAST}
+    uqbench.evaluate("test.npz", sets="lac", out="with-sets", **settings)
+    uqbench.freeze("with-sets", "sets-bundle")
+    enter("theirs", ["margin", "lac"], "sets-bundle", sets="aps", scorer={"lac": {"use": "margin"}})
+    result = merge("theirs", own="with-sets", bundles="sets-bundle")
+    assert list(result.tables["sets"]["scorer"]) == ["lac"]
+    assert set(rows(result).index) == {"sr", "margin"}
+    assert "prediction sets are left out" in " ".join(result.manifest["notes"])
 
 
 def test_one_rejected_submission_costs_no_other():
@@ -204,6 +211,10 @@ def test_one_rejected_submission_costs_no_other():
     assert done.exit_code == 1
     assert "all/open-entry was rejected" in done.output
     assert "margin" in set(pd.read_csv("board/leaderboard.csv")["scorer"])
+    # Merged again, in either way, it is still not verified.
+    Path("none").mkdir()
+    assert not rows(merge("none", own="board")).loc["margin", "verified"]
+    assert "Not verified: margin." in uqbench.leaderboard("board", resamples=0).manifest["notes"]
 
 
 def test_mistakes_of_the_maintainer_are_refused():

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import uqbench
-from entries import FAST, enter, errors_last, forge, merge, rows
+from entries import FAST, enter, errors_last, forge, merge, once, rows
 from support import cli, saved
 from uqbench import InputError
 from uqbench.base.errors import JobError
@@ -38,12 +38,17 @@ def uqbench_scorers():
 """
 
 
-@pytest.fixture
-def benchmark():
+def write_benchmark():
     np.savez("test", **saved(300))
     uqbench.evaluate("test.npz", scorers="sr", metrics="aurc", out="base", **FAST)
     uqbench.freeze("base", "bundle")
     Path("mine.py").write_text(PLUGIN)
+    enter("margin")
+
+
+@pytest.fixture
+def benchmark(isolated):
+    once(write_benchmark)
 
 
 @pytest.fixture
@@ -94,7 +99,7 @@ def test_edited_scores_fail_and_lose_their_mark(in_process):
 
 
 def test_false_claims_and_broken_files_fail(in_process):
-    enter("entry")
+    shutil.move("margin", "entry")
     assert detail("entry", record="verified.txt")[0]
     forge("entry", manifest=lambda m: m["plugins"]["scorers"]["margin"].update(access="input"))
     assert detail("entry") == (
@@ -188,8 +193,7 @@ def test_the_limits_end_a_process_with_its_children(code, limits, reason, tmp_pa
 def test_a_child_that_fails_or_is_ended_verifies_nothing(benchmark, tmp_path):
     with pytest.raises(JobError, match="status 1: gave up"):
         Limits().run([sys.executable, "-S", "-c", "raise SystemExit('gave up')"], tmp_path, {})
-    enter("entry")
-    assert detail("entry", time_limit=0.01) == (
+    assert detail("margin", time_limit=0.01) == (
         False,
         "it ran past the --time-limit of 0.01 seconds",
     )

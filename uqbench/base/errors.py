@@ -70,3 +70,8 @@ def explain(error: BaseException) -> str:
         if isinstance(error, InputError | JobError | Skip)
         else f"{type(error).__name__}: {text}"
     )
+
+
+def printable(text: str) -> str:
+    """Drop the characters with which someone else's words could steer a terminal or end a line."""
+    return "".join(filter(str.isprintable, text))

@@ -1,8 +1,7 @@
-"""Merge result folders into one leaderboard. No code that a folder names is ever run."""
+"""Merge stored runs into one leaderboard. No code that a folder names is ever run."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from uqbench.base.errors import InputError, Skip
@@ -15,18 +14,10 @@ from uqbench.kinds.registry import Registry
 from uqbench.planning.config import Config, load_config
 from uqbench.planning.metric_specs import choose_metrics
 from uqbench.records.privacy import without_folders
-from uqbench.records.runs import Run, read_runs
+from uqbench.records.runs import Run
 from uqbench.scoring.score_table import METRIC
 
 _INHERITED = ("bins", "rank_by", "ood_rank_by", "sets_rank_by", "baseline", "headline")
-
-
-def merge_folders(
-    folders: Sequence[Path], asked: Config, registry: Registry, *overrides: Mapping[str, Any]
-) -> Result:
-    """Merge all runs of these folders, which are trusted."""
-    runs = [run for folder in folders for run in read_runs(folder)]
-    return merge_runs(runs, asked, registry, *overrides)
 
 
 def merge_runs(

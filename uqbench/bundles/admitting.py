@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from uqbench.base.errors import InputError, explain
+from uqbench.base.errors import InputError, explain, printable
 from uqbench.board.identity import same_losses, same_model
-from uqbench.board.merging import merge_folders, merge_runs
+from uqbench.board.merging import merge_runs
 from uqbench.board.result import Result
 from uqbench.bundles.matching import (
     Bundle,
@@ -19,9 +19,9 @@ from uqbench.bundles.matching import (
     folders_in,
     listed_folders,
     read_bundles,
-    read_submission,
 )
 from uqbench.bundles.record import digest, read_record
+from uqbench.bundles.submitted import read_submission
 from uqbench.bundles.withholding import hidden_ids, scored, source_tag
 from uqbench.kinds.registry import Registry
 from uqbench.planning.config import Config
@@ -47,7 +47,9 @@ class Intake:
     ) -> Result:
         """Rank the maintainer's own `folders` with each submission that matches a bundle."""
         if not any(vars(self).values()):
-            return merge_folders(folders, asked, registry, *tables)
+            runs = [run for folder in folders for run in read_runs(folder)]
+            # An earlier merge may hold submissions, which must not pass for trusted unremarked.
+            return merge_runs(runs, asked, registry, *tables, notes=_doubts(runs, "Not verified"))
         bundles, given = read_bundles(self.bundles or ()), listed_folders(self.submissions or ())
         if not given:
             raise InputError("DIR... are your own results; name everyone else's with --submission")
@@ -57,11 +59,9 @@ class Intake:
         desk = _Desk([run for folder in folders for run in _own_runs(folder)], bundles, record)
         entered = [run for one in folders_in(given, may_be_empty=True) for run in desk.admit(one)]
         runs = _verified_first([*desk.own, *entered])
-        if doubted := sorted({alias for run in runs for alias in _unverified(run)}):
-            fate = "Left out, as not verified" if self.only_verified else "Not verified"
-            desk.notes.append(f"{fate}: {', '.join(doubted)}.")
+        fate = "Left out, as not verified" if self.only_verified else "Not verified"
+        notes = list(dict.fromkeys([*desk.notes, *_doubts(runs, fate)]))
         runs = [run for run in runs if not (self.only_verified and _unverified(run))]
-        notes = list(dict.fromkeys(desk.notes))
         return _marked(
             merge_runs(runs, asked, registry, *tables, notes=notes, earlier=desk.refused)
         )
@@ -82,7 +82,7 @@ class _Desk:
         self._reserved = {
             alias.casefold()
             for run in self.own
-            for alias in run.manifest.ranked
+            for alias in (*run.manifest.ranked, *run.manifest.sets)
             if run.manifest.plugins.scorers[alias].verified is None
         }
 
@@ -91,7 +91,8 @@ class _Desk:
         try:
             return [one for run in read_submission(folder) for one in self._admitted(run)]
         except InputError as error:
-            self.refused.append(f"The submission {folder} was rejected: {explain(error)}")
+            reason = f"The submission {folder} was rejected: {explain(error)}"
+            self.refused.append(printable(reason))
             return []
 
     def _admitted(self, run: Run) -> Iterator[Run]:
@@ -209,6 +210,11 @@ def _with_columns(
 def _unverified(run: Run) -> list[str]:
     scorers = run.manifest.plugins.scorers
     return [alias for alias in run.manifest.ranked if scorers[alias].verified is False]
+
+
+def _doubts(runs: Sequence[Run], fate: str) -> list[str]:
+    doubted = sorted({alias for run in runs for alias in _unverified(run)})
+    return [f"{fate}: {', '.join(doubted)}."] if doubted else []
 
 
 def _verified_first(runs: Sequence[Run]) -> list[Run]:

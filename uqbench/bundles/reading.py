@@ -72,6 +72,10 @@ def plan_bundle(
         raise InputError(f"{folder} holds models only for the seeds {settings.seeds}")
     if manifest.withheld and plan.sets:
         raise InputError(f"prediction sets need labels, which {folder} withholds; leave them out")
+    if manifest.withheld and plan.config.score_probe:
+        raise InputError(
+            f"score_probe serves a gate, which needs labels that {folder} withholds; leave it out"
+        )
     return plan
 
 

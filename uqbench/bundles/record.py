@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from uqbench.base.errors import InputError, as_input_error
+from uqbench.base.errors import InputError, as_input_error, printable
 from uqbench.bundles.matching import Bundle
 from uqbench.records.folders import check_writable
 from uqbench.records.runs import Run
@@ -33,7 +33,7 @@ def line_of(run: Run, alias: str, bundle: Bundle) -> str:
     """Write the hash, and then words that are only for the reader."""
     one = run.manifest.plugins.scorers[alias]
     words = f"{alias} ({one.distribution} {one.distribution_version}".strip() + f"), {bundle.title}"
-    return f"{digest(run, alias, bundle)}  {''.join(filter(str.isprintable, words))}"
+    return f"{digest(run, alias, bundle)}  {printable(words)}"
 
 
 def read_record(path: Path, submissions: Iterable[Path]) -> set[str]:

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from uqbench.base.errors import printable
 from uqbench.cli import options
 from uqbench.cli.options import Names, flag, option, switch, taking
 from uqbench.cli.reporting import reporting
@@ -84,7 +85,8 @@ def verify(
         found = verifying.verify(folders, bundle, **options.given(flags))
     for row in found.table.to_dict("records"):
         what = ", ".join(filter(None, (row["submission"], row["scorer"], row["bundle"])))
-        _say(f"{'verified' if row['verified'] else 'NOT verified':12}  {what}: {row['detail']}")
+        verdict = "verified" if row["verified"] else "NOT verified"
+        typer.echo(printable(f"{verdict:12}  {what}: {row['detail']}"))
     raise typer.Exit(0 if found.passed else 3)
 
 
@@ -104,10 +106,5 @@ def rescore(
     with reporting(verbose=flags.pop("verbose")):
         table = rescoring.rescore(folders or (), bundle=bundle, out=out, **options.given(flags))
     for row in table.to_dict("records"):
-        _say(f"{row['status']:7}  {row['scorer']}: {row['detail']}")
+        typer.echo(printable(f"{row['status']:7}  {row['scorer']}: {row['detail']}"))
     raise typer.Exit(1 if (table["status"] == "failed").any() else 0)
-
-
-def _say(line: str) -> None:
-    """Print a line that holds a submitter's words, and no character that steers a terminal."""
-    typer.echo("".join(filter(str.isprintable, line)))

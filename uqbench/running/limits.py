@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from uqbench.base.errors import InputError, JobError
+from uqbench.base.errors import InputError, JobError, printable
 
 SECONDS, GIGABYTES = 3600.0, 8.0
 _GLANCE_SECONDS = 0.05
@@ -72,4 +72,4 @@ def _last_words(log: Path) -> str:
     with log.open("rb") as file:
         file.seek(max(0, log.stat().st_size - _LAST_BYTES))
         lines = file.read().decode(errors="replace").strip().splitlines()
-    return "".join(filter(str.isprintable, lines[-1])) if lines else "it printed nothing"
+    return printable(lines[-1]) if lines else "it printed nothing"

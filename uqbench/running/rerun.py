@@ -13,8 +13,9 @@ from uqbench.base.errors import InputError, explain
 from uqbench.base.progress import progress_bar
 from uqbench.base.seeding import derive_seed
 from uqbench.base.user_code import require_known_code, with_absolute_files
-from uqbench.bundles.matching import Bundle, read_submission
+from uqbench.bundles.matching import Bundle
 from uqbench.bundles.reading import load_bundle, plan_bundle
+from uqbench.bundles.submitted import read_submission
 from uqbench.kinds.registry import Registry
 from uqbench.kinds.scorer import Scorer
 from uqbench.planning.plan import Plan
@@ -92,6 +93,9 @@ def serve(scratch: str | Path) -> None:
         settings = request["settings"]
         settings["scorers"] = settings.get("scorers") or _outside_scorers(registry)
         plan = plan_bundle(bundle, settings, registry=registry)
+        # Only the scores are used, and a run needs no metrics but those that rank.
+        ranking = {plan.config.rank_by, plan.config.ood_rank_by}
+        plan = replace(plan, metrics=[one for one in plan.metrics if one.name in ranking])
         setup, earlier = load_bundle(bundle, plan), None
         for draw, folder in enumerate(request["folders"]):
             result = run_pipeline([_work(plan, setup, draw if request["other_seeds"] else None)])

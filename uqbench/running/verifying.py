@@ -18,9 +18,9 @@ from uqbench.bundles.matching import (
     folders_in,
     listed_folders,
     read_bundles,
-    read_submission,
 )
 from uqbench.bundles.record import add_to_record, check_record, line_of
+from uqbench.bundles.submitted import read_submission
 from uqbench.bundles.withholding import scored
 from uqbench.records.runs import Run
 from uqbench.running.limits import GIGABYTES, SECONDS, Limits

@@ -113,10 +113,14 @@ def uncached_source(
 def run_job(plan: Plan, setup: Setup, source: OutputSource) -> Job:
     """Fit the scorers, and score every split that is not for fitting."""
     runner = SetRunner(plan.entries, plan.sets, source, plan.find_model)
-    probe = fit_and_score_probe(runner, all_scorers=plan.config.score_probe)
+    # Without labels there can be no gate, which alone reads probe scores and fitted states.
+    probe, withheld = None, setup.inherited.get("scores_only", False)
+    if withheld:
+        runner.fit()
+    else:
+        probe = fit_and_score_probe(runner, all_scorers=plan.config.score_probe)
     scored = [role for role in source.data.splits if role not in {"train", "probe"}]
     scored.sort(key=lambda role: role != "calibration")  # Sets are calibrated on the way.
-    withheld = setup.inherited.get("scores_only", False)
     tables = {
         role: score_split(runner, role, plan.metrics, plan.config.bins, withheld=withheld)
         for role in scored
@@ -127,7 +131,7 @@ def run_job(plan: Plan, setup: Setup, source: OutputSource) -> Job:
     scorers, states, problems = runner.scorers(), dict[str, State](), []
     for alias, scorer in (scorers | runner.methods()).items():
         try:
-            if alias not in tables["test"].unscored():
+            if not (withheld or alias in tables["test"].unscored()):
                 with running(f"the scorer {alias}", scorer):
                     state = scorer.state_dict()
                 states |= {alias: separate(state, scorer.version)} if state else {}
