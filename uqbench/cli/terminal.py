@@ -25,7 +25,7 @@ from uqbench.kinds.registry import KINDS, Registry
 from uqbench.planning.config import presets
 from uqbench.planning.predictions import title_of
 from uqbench.report.gate_sections import presenters_of
-from uqbench.report.tables import grids
+from uqbench.report.tables import Grid, grids
 from uqbench.report.view import View, views_of
 from uqbench.report.words import findings, named_terms
 
@@ -148,14 +148,24 @@ def _show_sections(presenters: Presenters, subject: Callable[[], Any], console: 
         for paragraph in content.paragraphs:
             console.print(Text(paragraph))
         for table in (table for table in tables if not table.folded):
-            console.print(Text(table.title), end="\n" * bool(table.title))
-            header = [column.name for column in table.header]
-            rows = [[entry.text for entry in row.entries] for row in table.rows]
-            console.print(_fitted(header, rows[:_MOST_ROWS], console.width))
-            if len(rows) > _MOST_ROWS:
-                console.print(Text(f" The first {_MOST_ROWS} of {len(rows)} rows."))
+            _show_grid(table, console)
         for caution in content.cautions:
             console.print(Text(caution, "bold yellow"))
+
+
+def _show_grid(table: Grid, console: Console) -> None:
+    """Print each value with its interval below it, as the report does."""
+    console.print(Text(table.title), end="\n" * bool(table.title))
+    lines, shown = [], table.rows[:_MOST_ROWS]
+    for row in shown:
+        lines.append([entry.text for entry in row.entries])
+        if any(details := [entry.detail for entry in row.entries]):
+            lines.append(details)
+    console.print(_fitted([column.name for column in table.header], lines, console.width))
+    if len(lines) > len(shown):
+        console.print(Text(" Below each value is its 95% interval."))
+    if len(table.rows) > len(shown):
+        console.print(Text(f" The first {len(shown)} of {len(table.rows)} rows."))
 
 
 def _show_frame(table: pd.DataFrame, console: Console) -> None:

@@ -82,7 +82,7 @@ def grid(
     if {"rank", "note"} & set(columns) and {"scorer", "rank", "note"} <= set(table):
         table = _skipped_last(table, columns)
     shown = [c for c in dict.fromkeys(columns) if c in table and _says_anything(table[c])]
-    forms = {c: _form(table[c]) for c in shown if table[c].dtype.kind in "fiu"}
+    forms = {c: _form(table, c) for c in shown if table[c].dtype.kind in "fiu"}
     rows = [
         Row([_entry(row, c, forms.get(c)) for c in shown], _mark(row))
         for row in table.to_dict("records")
@@ -139,10 +139,13 @@ def _says_anything(values: "pd.Series[Any]") -> bool:
     return bool(values.any() if values.dtype == bool else values.replace("", None).notna().any())
 
 
-def _form(values: "pd.Series[Any]") -> str:
-    if values.name in _SHARES:
+def _form(table: pd.DataFrame, column: str) -> str:
+    if column in _SHARES:
         return ".2%"
-    whole, seconds = (values.dropna() % 1 == 0).all(), str(values.name).endswith("seconds")
+    # A share of 0 or 1 is no count: its interval needs decimals.
+    with_ends = table.filter([column, *(column + end for end in ENDINGS["interval"])])
+    whole = (with_ends.astype(float).fillna(0) % 1 == 0).all(axis=None)
+    values, seconds = table[column], column.endswith("seconds")
     return f"z,.{0 if whole else 2 if seconds else min(decimals(values), 4)}f"
 
 
