@@ -8,8 +8,9 @@ from ._uncertainty import epistemic
 
 
 class Bald(Scorer):
-    """Minus the mutual information of dropout passes: mean_t H(p_t) - H(mean_t p_t).
+    """How well the model's dropout passes agree with each other.
 
+    Minus the mutual information of dropout passes: mean_t H(p_t) - H(mean_t p_t).
     Houlsby et al., "Bayesian Active Learning for Classification and Preference Learning", 2011.
     """
 

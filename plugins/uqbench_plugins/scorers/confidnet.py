@@ -28,8 +28,9 @@ class ConfidNetRecipe(Recipe):
 
 
 class ConfidNet(Scorer):
-    """The output of a network on the features, whose sigmoid learns the true class's probability.
+    """A small network on the model's features, which learns how far to trust each prediction.
 
+    The output of a network on the features, whose sigmoid learns the true class's probability.
     Its layers, squared loss and Adam's settings are those of the authors' code. It trains for 30
     epochs and not their 500, and keeps the one with the least AURC on probe. The features are not
     augmented, and the paper's second phase, which tunes a copy of the base model, is left out.

@@ -12,8 +12,9 @@ from ._fitted import OfClassFeatures
 
 
 class Ddu(OfClassFeatures):
-    """The feature density under one Gaussian per class: log sum_c prior_c N(f; mean_c, S_c + eI).
+    """How typical the input's features are of those seen in training.
 
+    The feature density under one Gaussian per class: log sum_c prior_c N(f; mean_c, S_c + eI).
     e is `ridge` times the mean variance within the classes. Each S_c is kept as its
     eigenvectors, at most as many as the class has samples, which is exact and stays small.
     Mukhoti et al., "Deep Deterministic Uncertainty: A New Simple Baseline", 2023.

@@ -66,8 +66,9 @@ class _Delta(Fitted):
 
 
 class DeltaKnn(_Delta):
-    """The mean log(d^2 + 1e-6) of the k nearest errors, less that of the k nearest right ones.
+    """How much nearer the input's features are to known right predictions than to known errors.
 
+    The mean log(d^2 + 1e-6) of the k nearest errors, less that of the k nearest right ones.
     d is the distance between features that are scaled to length 1.
     """
 
@@ -98,8 +99,9 @@ class DeltaKnn(_Delta):
 
 
 class DeltaMahalanobis(_Delta):
-    """The Mahalanobis score under the right predictions' Gaussians, less that under the errors'.
+    """How much more typical the features are of known right predictions than of known errors.
 
+    The Mahalanobis score under the right predictions' Gaussians, less that under the errors'.
     Each side has a mean for each true class that it holds, and a covariance. Unless both have
     five samples for each feature beyond one for each mean, they share one covariance.
     """
@@ -170,14 +172,20 @@ class _WithMargin(Scorer):
 
 
 class DeltaKnnMargin(_WithMargin):
-    """The delta-knn score plus `weight` times the logit margin."""
+    """Nearness to known right predictions and not to errors, plus the top class's lead.
+
+    The delta-knn score plus `weight` times the logit margin.
+    """
 
     name = "delta-knn-margin"
     members = ("delta-knn", "logit-margin")
 
 
 class DeltaMahalanobisMargin(_WithMargin):
-    """The delta-mahalanobis score plus `weight` times the logit margin."""
+    """Likeness to known right predictions and not to errors, plus the top class's lead.
+
+    The delta-mahalanobis score plus `weight` times the logit margin.
+    """
 
     name = "delta-mahalanobis-margin"
     members = ("delta-mahalanobis", "logit-margin")

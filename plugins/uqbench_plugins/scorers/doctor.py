@@ -6,8 +6,9 @@ from uqbench import Batch, Scorer, hookimpl, precise
 
 
 class Doctor(Scorer):
-    """g = sum p^2, ranked by log(g / (1 - g)), which is minus the log of the paper's statistic.
+    """How concentrated the class probabilities are, by the sum of their squares.
 
+    It is g = sum p^2, ranked by log(g / (1 - g)), which is minus the log of the paper's statistic.
     Granese et al., "DOCTOR: A Simple Method for Detecting Misclassification Errors", 2021, in
     its black-box form.
     """

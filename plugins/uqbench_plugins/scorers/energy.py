@@ -7,8 +7,9 @@ from uqbench import Batch, Scorer, hookimpl, precise
 
 
 class Energy(Scorer):
-    """Minus the free energy: T log sum exp(z / T).
+    """How strongly the model responds to the input, over all classes together.
 
+    Minus the free energy: T log sum exp(z / T).
     Liu et al., "Energy-based Out-of-distribution Detection", 2020.
     """
 

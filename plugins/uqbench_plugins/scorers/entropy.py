@@ -8,8 +8,9 @@ from ._uncertainty import entropy
 
 
 class Entropy(Scorer):
-    """Minus the entropy of the class probabilities: sum p log p.
+    """How concentrated the class probabilities are, by their entropy.
 
+    Minus the entropy of the class probabilities: sum p log p.
     Shannon, "A Mathematical Theory of Communication", 1948.
     """
 

@@ -8,8 +8,9 @@ from uqbench import Batch, Scorer, hookimpl, precise
 
 
 class Gen(Scorer):
-    """Minus the sum of (p (1 - p))^gamma over the `top` likeliest classes.
+    """How concentrated the class probabilities are, with much weight on the unlikely classes.
 
+    Minus the sum of (p (1 - p))^gamma over the `top` likeliest classes.
     Liu, Lochman and Zach, "GEN: Pushing the Limits of Softmax-Based Out-of-Distribution
     Detection", 2023.
     """

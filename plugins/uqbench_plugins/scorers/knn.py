@@ -11,8 +11,9 @@ from ._neighbours import nearest, squared_distances
 
 
 class Knn(OfClassFeatures):
-    """Minus the distance to the k-th nearest training features, all scaled to length 1.
+    """How near the input's features are to those of its nearest training images.
 
+    Minus the distance to the k-th nearest training features, all scaled to length 1.
     Sun et al., "Out-of-Distribution Detection with Deep Nearest Neighbors", 2022.
     """
 

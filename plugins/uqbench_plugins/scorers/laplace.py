@@ -14,8 +14,9 @@ _BOUNDS = (1e-8, 1e8)
 
 
 class Laplace(Fitted):
-    """The probability of the predicted class under softmax(z / sqrt(1 + pi / 8 var z)).
+    """The model's confidence, lowered where training left its last layer's weights uncertain.
 
+    The probability of the predicted class under softmax(z / sqrt(1 + pi / 8 var z)).
     var z comes from a Gaussian over the head's weights, whose precision is the prior's plus the
     Kronecker-factored curvature of the training loss. These are laplace-torch's defaults.
     Daxberger et al., "Laplace Redux: Effortless Bayesian Deep Learning", 2021.

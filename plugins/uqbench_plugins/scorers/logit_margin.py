@@ -6,8 +6,9 @@ from uqbench import Batch, Scorer, hookimpl, precise
 
 
 class LogitMargin(Scorer):
-    """The largest logit less the second, also called RLog. It equals log(p1 / p2).
+    """How far the predicted class leads the runner-up, before the softmax.
 
+    The largest logit less the second, also called RLog. It equals log(p1 / p2).
     Liang, Peng and Sun, "Selective Classification Under Distribution Shifts", 2024.
     """
 

@@ -14,8 +14,9 @@ from ._gaussians import class_moments, least_distance, whitening
 
 
 class Mahalanobis(OfClassFeatures):
-    """Minus the least (f - mean_c)' inv(S + eI) (f - mean_c), with one S for all classes.
+    """How near the input's features are to the centre of the nearest class.
 
+    Minus the least (f - mean_c)' inv(S + eI) (f - mean_c), with one S for all classes.
     e is `ridge` times the mean variance. Lee et al., "A Simple Unified Framework for Detecting
     Out-of-Distribution Samples and Adversarial Attacks", 2018, on the last layer alone.
     """
@@ -44,8 +45,9 @@ class Mahalanobis(OfClassFeatures):
 
 
 class MahalanobisPlusPlus(Mahalanobis):
-    """The Mahalanobis score of features that are scaled to length 1.
+    """How near the features are to the nearest class's centre, by their direction alone.
 
+    The Mahalanobis score of features that are scaled to length 1.
     Mueller and Hein, "Mahalanobis++: Improving OOD Detection via Feature Normalization", 2025.
     """
 
@@ -57,8 +59,9 @@ class MahalanobisPlusPlus(Mahalanobis):
 
 
 class RelativeMahalanobis(Mahalanobis):
-    """The Mahalanobis score, plus the distance under one Gaussian of all classes together.
+    """How much nearer the features are to one class than to the training images as a whole.
 
+    The Mahalanobis score, plus the distance under one Gaussian of all classes together.
     Ren et al., "A Simple Fix to Mahalanobis Distance for Improving Near-OOD Detection", 2021.
     """
 

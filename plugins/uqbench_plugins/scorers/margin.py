@@ -7,8 +7,9 @@ from uqbench import Batch, Scorer, hookimpl, precise
 
 
 class Margin(Scorer):
-    """The largest probability less the second, m, ranked by -log(1 - m), which does not saturate.
+    """How far the predicted class leads the runner-up in probability.
 
+    The largest probability less the second, m, ranked by -log(1 - m), which does not saturate.
     Scheffer, Decomain and Wrobel, "Active Hidden Markov Models for Information Extraction", 2001.
     """
 

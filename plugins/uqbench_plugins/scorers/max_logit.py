@@ -6,8 +6,9 @@ from uqbench import Batch, Scorer, hookimpl
 
 
 class MaxLogit(Scorer):
-    """max z.
+    """The model's raw output for the predicted class, before the softmax.
 
+    The score is max z.
     Hendrycks et al., "Scaling Out-of-Distribution Detection for Real-World Settings", 2022.
     """
 

@@ -6,8 +6,9 @@ from ._uncertainty import mean_probability
 
 
 class McDropout(Scorer):
-    """The mean sampled probability of the predicted class: mean_t softmax(z_t)[prediction].
+    """The model's confidence, averaged over passes in which random units are dropped.
 
+    The mean sampled probability of the predicted class: mean_t softmax(z_t)[prediction].
     The prediction stays the deterministic one. Gal and Ghahramani, "Dropout as a Bayesian
     Approximation: Representing Model Uncertainty in Deep Learning", 2016.
     """

@@ -22,8 +22,9 @@ from uqbench import (
 
 
 class MetaErr(Scorer):
-    """A network M trained on the probe images to predict the base model's loss: P(right | x).
+    """A second network that learns to tell from the image alone where the model goes wrong.
 
+    A network M trained on the probe images to predict the base model's loss: P(right | x).
     With a binary loss M has two outputs, wrong and right, and the score is their log-odds. With
     any other it regresses minus each standardised part of the loss by MSE, and the score is their
     mean. It scores from the input alone.

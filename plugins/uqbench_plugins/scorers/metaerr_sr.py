@@ -7,8 +7,9 @@ from uqbench import Batch, Scorer, Scores, hookimpl
 
 
 class MetaErrSr(Scorer):
-    """The mean of the two probabilities: (p_metaerr + p_sr) / 2.
+    """The mean of the model's own confidence and that of a network which predicts its errors.
 
+    The mean of the two probabilities: (p_metaerr + p_sr) / 2.
     Both members score in log-odds, and so does this. "MetaErr: Towards Predicting Error
     Patterns in Deep Neural Networks".
     """

@@ -9,8 +9,9 @@ from uqbench import Batch, Scorer, hookimpl, log_odds, precise
 
 
 class Odin(Scorer):
-    """Softmax response at temperature T, after moving each pixel by `epsilon` to raise it.
+    """The model's confidence, softened, after the image is nudged in the way that raises it.
 
+    Softmax response at temperature T, after moving each pixel by `epsilon` to raise it.
     The defaults are the paper's, which tunes them on OOD data; nothing is tuned here. Liang, Li
     and Srikant, "Enhancing the Reliability of Out-of-distribution Image Detection in Neural
     Networks", 2018.

@@ -15,8 +15,9 @@ _ORDERS = range(11)
 
 
 class PNorm(Scorer):
-    """The largest centred logit over the p-norm of all: max(z - mean z) / ||z - mean z||_p.
+    """How far the predicted class stands out, whatever the overall scale of the logits.
 
+    The largest centred logit over the p-norm of all: max(z - mean z) / ||z - mean z||_p.
     As in the authors' code, p = 0 divides by nothing. Unless it is given, p is the one in 0 to 10
     with the least AURC on probe, with softmax response as the fallback.
     Cattelan and Silva, "How to Fix a Broken Confidence Estimator", 2024.

@@ -6,8 +6,9 @@ from uqbench import Batch, Scorer, hookimpl
 
 
 class Random(Scorer):
-    """A random order: score ~ U(0, 1).
+    """A random order, which shows what deferring gives without any skill.
 
+    The score is uniform from 0 to 1.
     Its accuracy is the model's at every declaration rate. The first baseline of "MetaErr:
     Towards Predicting Error Patterns in Deep Neural Networks".
     """

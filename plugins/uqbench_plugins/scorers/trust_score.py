@@ -16,8 +16,9 @@ _QUERIES = 1024
 
 
 class TrustScore(OfClassFeatures):
-    """The distance to the nearest other class, over the distance to the predicted class.
+    """How much nearer the features are to the predicted class than to any other.
 
+    The distance to the nearest other class, over the distance to the predicted class.
     As in the authors' code, the distance to a class is that to its second nearest training
     features, and nothing is filtered by default. A predicted class without samples scores 0.
     Jiang et al., "To Trust Or Not To Trust A Classifier", 2018.

@@ -10,8 +10,9 @@ from ._fitted import Fitted
 
 
 class Vim(Fitted):
-    """The energy, less the scaled length of the features outside their `dimensions` main axes.
+    """How strongly the model responds, less how much of the features is unlike any in training.
 
+    The energy, less the scaled length of the features outside their `dimensions` main axes.
     Wang et al., "ViM: Out-Of-Distribution with Virtual-logit Matching", 2022.
     """
 
