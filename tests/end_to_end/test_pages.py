@@ -100,7 +100,7 @@ def table_around(browser, element):
 
 @pytest.mark.parametrize(
     ("make", "column", "family"),
-    [(stressed, "accuracy", "adr"), (regression, "mean loss", "risk")],
+    [(stressed, "accuracy on the rest", "adr"), (regression, "mean loss", "risk")],
 )
 def test_the_slider_agrees_with_results_csv(browser, make, column, family):
     make("out")

@@ -11,6 +11,8 @@ import torch
 
 import uqbench
 from support import Toy, blobs, cli, crowded_run, matched_filter, run, saved, write_folders
+from uqbench.report.questions import contents_of
+from uqbench.report.stress_figures import shifts
 from uqbench.report.view import views_of
 from uqbench.report.words import findings
 
@@ -19,9 +21,9 @@ pytestmark = pytest.mark.report
 NO_FIGURES = {"each-model": {"figures": False}}
 
 
-def page(folder):
+def page(folder, name="report.html"):
     """The page without its styles and programs."""
-    whole = Path(folder, "report.html").read_text(encoding="utf-8")
+    whole = Path(folder, name).read_text(encoding="utf-8")
     return whole[whole.index("<body>") : whole.index("</main>")]
 
 
@@ -109,6 +111,33 @@ def test_it_names_the_shift_under_which_the_winner_loses():
     text = summary(run(scorers=["sr", "random", Brittle], **settings))
     assert text.startswith("Use brittle.")
     assert "under noise at severity 3 it is 3rd of 3, behind sr" in text
+
+
+def test_shifts_with_other_severities_share_no_curve_and_a_marked_scorer_has_one_row():
+    result = run(scorers=["sr", "random"], shifts=["noise:1", "blur:2"], resamples=0)
+    (view,) = views_of(result)
+    curves = {chart.name: chart.spec["data"]["values"][0]["x"] for chart in shifts(view)}
+    assert (curves["aurc-under-noise"], curves["aurc-under-blur"]) == ([0, 1], [0, 2])
+    rows = result.leaderboard
+    rows.loc[(rows["scorer"] == "sr") & (rows["split"] == "test"), "note"] = "fallback: so"
+    (section,) = (one for one in contents_of(*views_of(result)) if "shift" in one.title)
+    assert sorted(row.entries[0].text for row in section.tables[0].rows) == ["random", "sr ‡"]
+
+
+def test_the_summary_gives_the_digits_that_tell_two_values_apart():
+    result = uqbench.evaluate(saved(), scorers=["sr", "random"], resamples=0)
+    result.leaderboard["aurc"] = [0.008412, 0.008414]
+    assert "0.008412, against 0.008414" in summary(result)
+
+
+def test_skipped_scorers_are_named_once_in_a_merge_and_not_counted_on_its_site():
+    for seed, name in enumerate("ab"):
+        settings = {"names": {"dataset": name}, "resamples": 0, "report": False}
+        result = uqbench.evaluate(saved(seed=seed), out=name, **settings)
+    shown = cli("leaderboard", "a", "b", "--resamples", 0, "--out", "out").output
+    assert re.search(r"Skipped [^(]*ddu[^(]* \(saved on a, saved on b\): needs features", shown)
+    assert f"{result.leaderboard['rank'].count()} scorers" in page("out/site", "index.html")
+    assert "ddu.html" in page("out/site", "scorers.html").partition("Without a rank")[2]
 
 
 def test_a_suite_is_named_with_its_version():

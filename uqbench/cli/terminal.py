@@ -1,8 +1,9 @@
 """Tables for the terminal. All text from users and plugins is shown as it is, never as markup."""
 
 import inspect
+import textwrap
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,8 @@ from uqbench.report.view import View, views_of
 from uqbench.report.words import findings, named_terms
 
 _MOST_ROWS = 20
+_LONGEST_LINE = 88
+_GLUE = "\N{NO-BREAK SPACE}"
 _MARKS = {
     "outside_data": ("+", "uses outside pretraining"),
     "verified": ("(v)", "verified: the maintainer ran it again, and got the same scores"),
@@ -48,28 +51,49 @@ def show_result(result: Result, console: Console) -> None:
             console.print(Text(f"\n{_heading(views[key].cell, str(split))}", "bold"))
             _show_split(result, own, console)
         if shifted.any():
+            console.print(Text(f"\n{_heading(views[key].cell, 'under shift')}", "bold"))
             _show_shifts(result, rows[shifted], console)
-        _show_summary(views[key], console)
+        for number, paragraph in enumerate(findings(views[key])):
+            console.print()
+            _say(paragraph, console, "" if number else "bold")
+    console.print()
+    terms = {name: text for view in views.values() for name, text in named_terms(view).items()}
+    for name, meaning in terms.items():
+        _say(f"{name}: {meaning}", console, "dim", indent=2)
+    console.print()
     if len(result.cells) > 1:
         console.print(Text("\nMean rank across datasets and models", "bold"))
         _show_frame(result.tables["overall"], console)
     _show_sections(result.presenters, result.copy, console)
-    by_reason = defaultdict(list)
-    for alias, reason in result.skipped.items():
-        by_reason[reason].append(alias)
-    for reason, aliases in by_reason.items():
-        console.print(Text(f"Skipped {', '.join(aliases)}: {reason}", "yellow"), soft_wrap=True)
+    for line in _skips(result):
+        console.print(Text(line, "yellow"), soft_wrap=True)
     for failure in result.failures:
         console.print(Text(failure, "red"), soft_wrap=True)
 
 
-def _show_summary(view: View, console: Console) -> None:
-    """Print the words that the report starts with."""
-    console.print()
-    for number, paragraph in enumerate(findings(view)):
-        console.print(Text(paragraph, "" if number else "bold"))
-    for name, meaning in named_terms(view).items():
-        console.print(Text(f" {name}: {meaning}", "dim"))
+def _say(text: str, console: Console, style: str = "", indent: int = 0) -> None:
+    """Print prose in lines that are short enough to read, and break no name."""
+    lines = textwrap.fill(
+        text,
+        min(console.width, _LONGEST_LINE),
+        subsequent_indent=" " * indent,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    console.print(Text(lines.replace(_GLUE, " "), style), soft_wrap=True)
+
+
+def _skips(result: Result) -> Iterator[str]:
+    """Give a reason once, with its scorers and, in a merge, with their datasets and models."""
+    aliases: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for key, reason in result.skipped.items():
+        title = next((c.title for c in result.cells if key.endswith(f" ({c.title})")), "")
+        aliases[reason, title].append(key.removesuffix(f" ({title})"))
+    titles: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for (reason, title), own in aliases.items():
+        titles[", ".join(own), reason].append(title)
+    for (names, reason), where in titles.items():
+        yield f"Skipped {names}{f' ({", ".join(where)})' * any(where)}: {reason}"
 
 
 def _heading(cell: Cell, split: str) -> str:
@@ -96,7 +120,8 @@ def _show_split(result: Result, board: pd.DataFrame, console: Console) -> None:
         if not metric.family or (metric.name in config.metrics and not result.merged)
     ]
     if of_model:
-        console.print(Text(", ".join(f"{n} {_with_spread(board.iloc[0], n)}" for n in of_model)))
+        values = (f"{name} {_with_spread(board.iloc[0], name)}" for name in of_model)
+        _say(", ".join(value.replace(" ", _GLUE) for value in values), console)
     ends = [
         end for end in (f"{rank_by}_low", f"{rank_by}_high") if end in board and config.resamples
     ]
@@ -146,11 +171,11 @@ def _show_sections(presenters: Presenters, subject: Callable[[], Any], console: 
     for content, tables in presenters.present(subject, lambda c: (c, grids(c)), terminal=True):
         console.print(Text(f"\n{content.title}", "bold"))
         for paragraph in content.paragraphs:
-            console.print(Text(paragraph))
+            _say(paragraph, console)
         for table in (table for table in tables if not table.folded):
             _show_grid(table, console)
         for caution in content.cautions:
-            console.print(Text(caution, "bold yellow"))
+            _say(caution, console, "bold yellow")
 
 
 def _show_grid(table: Grid, console: Console) -> None:

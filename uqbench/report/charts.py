@@ -23,6 +23,8 @@ _GOLDEN_ANGLE = 0.381966
 _LONGEST_NAME = 26
 _FEW_POINTS = 25
 _HOVER = "hover"
+_WHOLE = {"tickMinStep": 1, "labelExpr": "datum.value % 1 ? '' : datum.label"}
+"""In saved figures, ticks may still fall between whole numbers."""
 
 
 class Chart(NamedTuple):
@@ -64,7 +66,7 @@ def numbers(values: Iterable[Any], digits: int = 6) -> list[float | None]:
 
 def axis(field: str, title: str, form: str | None = None, **scale: Any) -> Spec:
     """Encode a number as a position. `form` is a d3 format."""
-    ticks = {"format": form} | ({"tickMinStep": 1} if form == "d" else {}) if form else {}
+    ticks = {"format": form} | (_WHOLE if form == "d" else {}) if form else {}
     scale = scale if scale.get("type") == "log" else {"zero": False} | scale
     return {"field": field, "type": "quantitative", "title": title, "scale": scale, "axis": ticks}
 
@@ -96,18 +98,12 @@ def lines(
     for number, (name, place, xs, ys, notes) in enumerate(curves):
         row: Spec = {"line": number, "name": name, "note": list(notes)}
         rows.append(row | {"x": numbers(xs), "y": numbers(ys)})
-        styles.append({"line": number, "name": name, "colour": colour(place)})
+        styles.append(_style(number, name, place))
         dashes.append(_DASHES[place % len(_DASHES)])
     shown = [style for style in styles if picked is None or style["name"] in picked]
     most = max((len(row["x"]) for row in rows), default=1)
-    legend = {"values": {"expr": "pluck(picked, 'line')"}, "labelExpr": "names[datum.value]"}
-
-    def by_line(values: Sequence[Any]) -> Spec:
-        scale = {"domain": list(range(len(rows))), "range": values}
-        return {"field": "line", "type": "nominal", "scale": scale, "legend": legend}
-
-    drawn = {"x": x, "y": y, "color": by_line([style["colour"] for style in styles])}
-    layers = [*under, {"mark": "line", "encoding": drawn | {"strokeDash": by_line(dashes)}}]
+    drawn = {"x": x, "y": y, "color": _by_line([style["colour"] for style in styles])}
+    layers = [*under, {"mark": "line", "encoding": drawn | {"strokeDash": _by_line(dashes)}}]
     if most <= _FEW_POINTS:
         dots = {"type": "circle", "opacity": 1, "size": 22}
         layers.append({"mark": dots, "encoding": drawn})
@@ -123,6 +119,23 @@ def lines(
         ],
         "layer": [*layers, _hover(x, y, most if together else 0)],
     }
+
+
+def keyed(places: Iterable[tuple[str, int]]) -> tuple[list[Spec], Spec]:
+    """Return the parameters and the colour that give dots a legend, by their field `line`."""
+    styles = [_style(number, *one) for number, one in enumerate(places)]
+    colours = _by_line([style["colour"] for style in styles], symbolType="circle", symbolSize=50)
+    return [{"name": "picked", "value": styles}, _names(styles)], colours
+
+
+def _style(number: int, name: str, place: int) -> Spec:
+    return {"line": number, "name": name, "colour": colour(place), "letters": len(short(name))}
+
+
+def _by_line(values: Sequence[Any], **symbol: Any) -> Spec:
+    scale = {"domain": list(range(len(values))), "range": values}
+    legend = {"values": {"expr": "pluck(picked, 'line')"}, "labelExpr": "names[datum.value]"}
+    return {"field": "line", "type": "nominal", "scale": scale, "legend": legend | symbol}
 
 
 def _names(rows: Sequence[Mapping[str, Any]]) -> Spec:
@@ -203,20 +216,26 @@ def styled(spec: Spec, font_size: float) -> Spec:
     shrinks to fit the axes.
     """
     rows = spec.get("usermeta", {}).get("rows")
-    ink = {"labelColor": "currentColor", "titleColor": "currentColor", "labelFontSize": font_size}
+    # `short` keeps what tells two long names apart, so nothing may cut them further.
+    ink: Spec = {"labelLimit": 0.7 * _LONGEST_NAME * font_size, "labelFontSize": font_size}
+    ink |= {"labelColor": "currentColor", "titleColor": "currentColor"}
+    has_picks = any(one["name"] == "picked" for one in spec.get("params", ()))
+    letters = "(extent(pluck(picked, 'letters'))[1] || 0)" if has_picks else _LONGEST_NAME
+    entry = f"({font_size} * (0.5 * {letters} + 3.5))"
     config = {
         "font": "Helvetica, Arial, sans-serif",
         "aria": False,
         "view": {"stroke": None},
         "line": {"strokeWidth": font_size / 6},
         "rule": {"color": "currentColor"},
+        "text": {"fontSize": font_size},
         "axis": ink
-        | {"titleFontSize": font_size, "titleFontWeight": "normal", "labelLimit": 13 * font_size}
+        | {"titleFontSize": font_size, "titleFontWeight": "normal"}
         | {"domainColor": GREY, "tickColor": GREY, "gridColor": GREY, "gridOpacity": 0.2},
         "axisQuantitative": {"tickCount": 5, "labelSeparation": 6},
         "legend": ink
-        | {"orient": "bottom", "title": None, "offset": font_size / 2, "labelLimit": 10 * font_size}
-        | {"columns": {"expr": f"max(1, floor(room / {10 * font_size} - 0.4))"}}
+        | {"orient": "bottom", "title": None, "offset": font_size / 2}
+        | {"columns": {"expr": f"max(1, floor((room - {4 * font_size}) / {entry}))"}}
         | {"symbolType": "stroke", "symbolSize": 3 * font_size**2, "symbolLimit": 0},
     }
     usual = {

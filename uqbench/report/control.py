@@ -30,7 +30,7 @@ def _columns(view: View, alias: str) -> Iterator[tuple[Column, Sequence[object]]
     count = ",.1~f" if view.binary else ",.4~r"
     among = Term("Among the accepted inputs.", higher_is_better=view.binary)
     if view.binary:
-        yield Column("accuracy", among, ".2%"), numbers(1 - own.risk)
+        yield Column("accuracy on the rest", among, ".2%"), numbers(1 - own.risk)
     else:
         yield Column("mean loss", among, ",.4r"), numbers(own.risk)
     term = Term(f"The share of the model's {what} that is deferred.", higher_is_better=True)

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from uqbench.report.charts import Chart, axis, colour, numbers, rows_of, short
+from uqbench.report.charts import Chart, axis, colour, keyed, numbers, rows_of, short
 from uqbench.report.glossary import direction
 from uqbench.report.view import View
 from uqbench.stats.risk_coverage import Floats
 
 _SHORTEST = 1e-3
+_MOST_IN_LEGEND = 12
 
 
 def cost(view: View) -> Iterator[Chart]:
@@ -22,15 +23,16 @@ def cost(view: View) -> Iterator[Chart]:
     rows = rows.assign(front=[*_named(np.log(rows["time"].to_numpy()))])
     values = [
         dict(zip("xy", numbers([row["time"], row[name]]), strict=True))
-        | {"label": short(shown) * row["front"], "colour": colour(view.places[row["scorer"]])}
+        | {"label": short(shown) * row["front"], "line": number}
         | {"tip": f"{shown}: {row[name]:.4g}\n{row['time']:.2g} ms for each input"}
-        for row in rows.to_dict("records")
+        for number, row in enumerate(rows.to_dict("records"))
         for shown in [view.name(row["scorer"])]
     ]
+    params, colours = keyed([(view.name(s), view.places[s]) for s in rows["scorer"]])
     encoding = {
         "x": axis("x", "milliseconds for each input", "~g", type="log", nice=False, padding=45),
         "y": axis("y", f"{view.name(name)} ({direction(view.metric)})", padding=20),
-        "color": {"field": "colour", "type": "nominal", "scale": None},
+        "color": colours | ({"legend": None} if len(values) > _MOST_IN_LEGEND else {}),
         "tooltip": {"field": "tip"},
     }
     label = {"text": {"field": "label"}, "color": {"value": "currentColor"}}
@@ -39,10 +41,11 @@ def cost(view: View) -> Iterator[Chart]:
         {"mark": {"type": "circle", "size": 70, "opacity": 1}, "encoding": encoding},
         {"mark": {"type": "text", "dy": 12 * below}, "encoding": encoding | label},
     ]
-    spec = {"description": "Quality against time", "data": {"values": values}, "layer": layers}
+    data = {"values": values}
+    spec = {"description": "Quality against time", "params": params, "data": data, "layer": layers}
     caption = (
         "The time beyond one plain run of the model, so sampled passes count. Times under a "
-        "microsecond are drawn at that. For each named scorer, no other is both better and faster."
+        "microsecond are drawn at that. No scorer is both better and faster than a labelled one."
     )
     if any("description" not in one.model_fields_set for one in view.cell.scorers.values()):
         caption += " Some results are from an earlier uqbench, whose times leave those passes out."

@@ -120,9 +120,9 @@ def curves(view: View) -> Iterator[Chart]:
     caption = f"Coverage is the share of inputs accepted, and risk their {risk}. Lower is better."
     yield Chart("risk-coverage", spec, caption)
     if view.binary:
-        y, title = axis("y", "accuracy", "~%"), "Accuracy against declaration rate"
+        y, title = axis("y", "accuracy on the rest", "~%"), "Accuracy against declaration rate"
         spec = drawn(title, 1 - deferred, "declaration rate", y, lambda d: 1 - d.risk)
-        caption = "The same as accuracy (ADR). The declaration rate is the share accepted."
+        caption = "The accuracy (ADR) of the accepted inputs, whose share is the declaration rate."
         yield Chart("accuracy-declaration-rate", spec, caption)
 
 

@@ -140,8 +140,11 @@ def _shift(view: View) -> Content:
 
 def _places(title: str, rows: pd.DataFrame, metric: str) -> Grid:
     """Put each scorer's ranks on several splits side by side."""
-    ranks = rows.pivot(index="scorer", columns="split", values="rank")[rows["split"].unique()]
-    ranks = ranks.dropna(how="all").sort_values(list(ranks.columns)).reset_index()
+    # A scorer that is marked on some splits only still gets one row, with the mark.
+    names = rows["scorer"].groupby(rows["scorer"].str.removesuffix(f" {MARK}")).transform("max")
+    ranks = rows.assign(scorer=names).pivot(index="scorer", columns="split", values="rank")
+    ranks = ranks[rows["split"].unique()].dropna(how="all")
+    ranks = ranks.sort_values(list(ranks.columns)).reset_index()
     term = Term(f"The rank by {metric} on that split.", higher_is_better=False)
     return grid(title, ranks, list(ranks.columns), about=dict.fromkeys(ranks.columns[1:], term))
 

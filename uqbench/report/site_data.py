@@ -42,6 +42,8 @@ class Published:
         names = sorted(self.rows["scorer"].unique())
         self.scorers = dict(zip(names, slugs(names), strict=True))
         """Likewise for the scorers."""
+        self.ranked = set(self.rows.dropna(subset="rank")["scorer"])
+        """Those that did not fail or get skipped everywhere."""
 
     def public(self, table: pd.DataFrame) -> pd.DataFrame:
         """Take the names of checkpoints and files out of any table of the result."""

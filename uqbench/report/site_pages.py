@@ -49,7 +49,7 @@ def write_site(result: Result, folder: Path) -> None:
         (folder / "assets" / name).write_bytes((_OWN / name).read_bytes())
     (folder / ".nojekyll").touch()
     counts = {
-        "scorer": len(site.scorers),
+        "scorer": len(site.ranked),
         "board": len(site.boards),
         "dataset": site.rows["dataset"].nunique(),
     }
@@ -174,7 +174,12 @@ def _all_scorers(site: Published, meanings: Mapping[str, str]) -> Content:
     table = site.traits.reset_index()
     table["what_it_does"] = table["scorer"].map(meanings)
     columns = ["scorer", "what_it_does", *site.traits]
-    return Content(title="What each one does", tables=[grid("", table, columns)])
+    ranked = table["scorer"].isin(site.ranked)
+    tables = [
+        grid("", table[ranked], columns),
+        grid("Without a rank on any board", table[~ranked], columns, folded=True),
+    ]
+    return Content(title="What each one does", tables=tables)
 
 
 def _about(rows: pd.DataFrame, meaning: str) -> Content:

@@ -32,7 +32,8 @@ def ood(view: View) -> Iterator[Chart]:
         found = [Line(view.name(s), view.places[s], PERCENTS / 100, shares[s]) for s in aliases]
         x = axis("x", "test inputs deferred", "%", domain=[0, 1])
         y = axis("y", "unknown inputs accepted", "%", domain=[0, 1])
-        spec = lines(f"Inputs of {name} that are accepted", found, x, y, picked=view.picked(*best))
+        title = f"Inputs of {view.name(role).removeprefix(OOD)} that are accepted"
+        spec = lines(title, found, x, y, picked=view.picked(*best))
         yield Chart(f"ood-accepted-{name}", spec, "Lower is better.")
     for alias in dict.fromkeys([view.choice, *best[:1]]):
         if own := [role for role, aliases in ranked.items() if alias in aliases]:
@@ -48,7 +49,7 @@ def _histogram(view: View, alias: str, roles: list[str]) -> Chart:
     middles = (edges[1:] + edges[:-1]) / 2
     shares = [np.histogram(s.clip(low, high), edges)[0] / len(s) for s in scores]
     found = [
-        Line(role, -1 - place, middles, share)
+        Line(view.name(role), -1 - place, middles, share)
         for place, (role, share) in enumerate(zip(roles, shares, strict=True))
     ]
     x, y = axis("x", "score"), axis("y", "share of the set", "~%", zero=True)
@@ -62,25 +63,35 @@ def shifts(view: View) -> Iterator[Chart]:
     rows = by_severity(view.board)
     if rows["severity"].max() == 0:
         return
-    # A shift that lacks a severity would bend the mean at that point.
-    levels = rows.groupby("shift")["severity"].transform("nunique")
-    whole = rows[(rows["severity"] == 0) | (levels == levels.max())]
     hardest = rows[rows["rank"] == 1].nlargest(1, "severity")["scorer"]
+    alike = _by_severities(rows)
     for name in view.headline(rows, [view.metric.name]):
         metric, shown = view.result.metrics[name], view.name(name)
         y = axis("y", f"{shown} ({direction(metric)})" if direction(metric) else shown)
         if metric.scope == "model":
             found = _by_shift(rows.drop_duplicates("split"), name)
+            found = [line._replace(name=view.name(line.name)) for line in found]
             spec = lines(f"The model's {shown} under shift", found, _SEVERITY, y)
             yield Chart(f"{name}-under-shift", spec, "Severity 0 is the test split.")
             continue
-        means = whole.groupby(["severity", "scorer"])[name].mean().unstack()
-        aliases = [alias for alias in view.scorers if means[alias].notna().any()]
-        found = [Line(view.name(s), view.places[s], means.index, means[s]) for s in aliases]
-        picked = view.picked(*hardest, *aliases[:1])
-        spec = lines(f"{shown} under shift", found, _SEVERITY, y, picked=picked)
-        caption = "Means over the shifts. Severity 0 is the test split."
-        yield Chart(f"{name}-under-shift", spec, caption)
+        for kinds in alike:
+            own = rows[rows["shift"].isin(["", *kinds])]
+            means = own.groupby(["severity", "scorer"])[name].mean().unstack()
+            aliases = [alias for alias in view.scorers if means[alias].notna().any()]
+            found = [Line(view.name(s), view.places[s], means.index, means[s]) for s in aliases]
+            picked, which = view.picked(*hardest, *aliases[:1]), ", ".join(map(view.name, kinds))
+            title = f"{shown} under {which if len(kinds) == 1 else 'shift'}"
+            caption = f"Means over {which}. " * (len(kinds) > 1) + "Severity 0 is the test split."
+            stem = f"{name}-under-{'-'.join(kinds) if len(alike) > 1 else 'shift'}"
+            yield Chart(stem, lines(title, found, _SEVERITY, y, picked=picked), caption)
+
+
+def _by_severities(rows: pd.DataFrame) -> list[list[str]]:
+    """Group the shifts that have the same severities. A curve across others would mix them up."""
+    groups: dict[frozenset[int], list[str]] = {}
+    for shift, own in rows[rows["severity"] > 0].groupby("shift", sort=False):
+        groups.setdefault(frozenset(own["severity"]), []).append(str(shift))
+    return list(groups.values())
 
 
 def trial_gate(view: View) -> Iterator[Chart]:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from uqbench.board.cells import Cell, model_titles
 from uqbench.board.result import Result
+from uqbench.data.dataset import OOD
 from uqbench.kinds.metric import Metric
 from uqbench.scoring.score_table import PROBABILITY, SCORE
 from uqbench.stats.deferral import Deferral
@@ -99,8 +100,8 @@ class View:
         return [self.name(alias) for alias in aliases if alias]
 
     def name(self, key: str) -> str:
-        """Return what a figure calls a scorer or a metric."""
-        return self.names.get(key, key)
+        """Return what a figure calls a scorer, a metric, a shift or an OOD set."""
+        return self.names.get(key, self.names.get(key.removeprefix(OOD), key))
 
     def ranked(self, split: str) -> pd.DataFrame:
         """Return the rows of a split that have a rank, best first."""

@@ -74,7 +74,7 @@ def _verdict(view: View) -> Iterator[str]:
         yield f"Only {alias} has a rank. Its {value} is {best[name]:#.3g}."
         return
     rival = rows[view.baseline if view.baseline not in {None, alias} else view.scorers[1]]
-    against = f"{best[name]:#.3g}, against {rival[name]:#.3g} for"
+    against = "{}, against {} for".format(*_apart(best[name], rival[name]))
     if view.defers and view.choice != alias:
         yield f"Keep {_glossed(view, view.choice)}: no scorer is significantly better."
         yield f"The best {value} is that of {alias}: {against} {view.choice}."
@@ -186,10 +186,8 @@ def _place(view: View, row: dict[Any, Any], name: str) -> str:
         return f"it is the best of {len(rows)} ({name} {row[name]:#.3g})"
     ending = {1: "st", 2: "nd", 3: "rd"}.get(0 if rank // 10 % 10 == 1 else rank % 10, "th")
     tied = ", but not significantly" if row["tied_with_best"] is True else ""
-    return (
-        f"it is {rank}{ending} of {len(rows)}, behind {best['scorer']}{tied} "
-        f"({name} {row[name]:#.3g} against {best[name]:#.3g})"
-    )
+    values = " against ".join(_apart(row[name], best[name]))
+    return f"it is {rank}{ending} of {len(rows)}, behind {best['scorer']}{tied} ({name} {values})"
 
 
 def _sureness(view: View) -> Iterator[str]:
@@ -231,6 +229,12 @@ def _confidence(view: View) -> Iterator[str]:
             f"{who} is {leaning if clear else 'neither clearly over- nor underconfident'}: "
             f"its mean confidence is {said.mean():.1%}, and the accuracy {right.mean():.1%}."
         )
+
+
+def _apart(first: float, second: float) -> tuple[str, str]:
+    """Give three digits, or up to six if it takes those to show a difference."""
+    pairs = [(f"{first:#.{digits}g}", f"{second:#.{digits}g}") for digits in range(3, 7)]
+    return next((pair for pair in pairs if pair[0] != pair[1]), pairs[0])
 
 
 def _count(value: float) -> str:
