@@ -94,9 +94,13 @@ def _by_class(gate: Gate) -> Content:
         rows["threshold"] = (
             rows["class"].map(gate.thresholds).map("{:.6g}".format, na_action="ignore")
         )
+    record = gate.record
+    if record.risk and not (record.class_risks or record.miss_rates):
+        rows["over_the_limit"] = rows["risk"] > record.risk  # Other limits have their own table.
     worst = "miss rate" if gate.record.miss_rates else "risk"
     rows = rows.sort_values(worst, ascending=False, kind="stable")
     first = ["class", "samples", DEFERRED, "recall", "precision", "miss rate", "risk", "threshold"]
+    first.insert(first.index("threshold"), "over_the_limit")
     tables = [
         _grid(f"On {split}", part.drop(columns="split"), first, folded=split != "test")
         for split, part in rows.groupby("split")
