@@ -51,7 +51,7 @@ class Costs:
             for column, number in zip(("labels", "predictions"), kind, strict=True):
                 rows &= number is None or table[column].to_numpy() == number
             prices[rows] = self._errors[kind]
-        return prices * table["loss"].to_numpy(float)
+        return np.asarray(prices * table["loss"].to_numpy(float))
 
     def _kind(self, key: str) -> _Kind:
         numbers = {EVERY_CLASS: None} | {name: n for n, name in enumerate(self._classes)}
@@ -66,7 +66,7 @@ class Costs:
                 raise InputError(f"{key!r} is a right prediction, which costs nothing")
             if true in numbers and predicted in numbers:
                 return numbers[true], numbers[predicted]
-        name = next(name for name in (parts or [(key,)])[0] if name not in numbers)
+        name = next(name for name in parts[0] if name not in numbers) if parts else key
         raise InputError(
             f"there is no class {name!r}. A cost is for {DEFER}, {ERROR}, a true class, or "
             f"TRUE:PREDICTED. {suggest(name, self._classes)}"
