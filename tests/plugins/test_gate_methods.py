@@ -48,6 +48,30 @@ def test_the_amount_of_data_that_a_refusal_names_is_enough_and_one_less_is_not()
         fit(Parts(500, share=0).draw(np.random.default_rng(0)), miss=MISS)
 
 
+def test_a_second_limit_with_plenty_of_rows_takes_no_more_of_the_rare_class():
+    table = Parts(1490).draw(np.random.default_rng(0))
+    found = fit(table, miss=MISS | {"ok": 0.05})
+    p_values = [
+        stats.binom.cdf(missed.sum(), len(missed), most)
+        for missed, most in ((misses(table, found, 1), 0.02), (misses(table, found, 0), 0.05))
+    ]
+    assert sum(p_values) <= 0.05
+
+
+def test_the_number_of_groups_that_a_refusal_names_is_enough():
+    def attempt(groups, most=0.02):
+        return fit(Parts(4 * groups, 0.5, group=2).draw(np.random.default_rng(0)), miss=most)
+
+    with pytest.raises(InputError, match="Only the 100 groups") as refusal:
+        attempt(100)
+    needed = int(re.search(r"takes (\d+)", str(refusal.value))[1])
+    attempt(needed)
+    with pytest.raises(InputError, match=f"takes {needed}"):
+        attempt(needed - 1)
+    with pytest.raises(InputError, match="takes at least 2,995,73"):
+        attempt(100, 1e-9)
+
+
 def test_copies_in_a_group_count_once():
     table = Parts(1000).draw(np.random.default_rng(0))
     copies = pd.concat([table.assign(group=table.index)] * 5, ignore_index=True)

@@ -25,6 +25,8 @@ _FEWEST_SHOWN = 20
 
 def by_merit(run: Run, job: Job, usable: list[str], terms: Terms) -> list[str]:
     """Order the scorers by the area under their risk-coverage curve on probe, the least first."""
+    if not usable:
+        raise InputError(f"a gate can hold no scorer of {run.title}; run again with --scorer sr")
     if len(usable) == 1:
         return usable
     again = "Name a scorer, or run again with"
@@ -110,7 +112,10 @@ def _refusal(request: GateRequest, alias: str, limit: Limit, growth: float | Non
         text += f"They are in {table['unit'].nunique():,} groups, and each counts as one. "
     if limit.name:
         text += f"Only the {count:,} {noun} {'with' if grouped else 'of'} that class count. "
-    if growth is None:
+    fewest = _fewest(limit.most, request.confidence)
+    if growth is None and limit.kind == "miss_rate" and count < fewest:
+        text += f"Even with no miss it takes at least {fewest:,}. Allow a higher miss rate"
+    elif growth is None:
         ranked = own.sort_values("score", ascending=False)[limit.loss].expanding().mean()
         least = ranked.iloc[min(_FEWEST_SHOWN, len(ranked)) - 1 :].min()
         text += "More data is unlikely to help"
@@ -130,8 +135,7 @@ def _refusal(request: GateRequest, alias: str, limit: Limit, growth: float | Non
     if limit.name and limit.kind == "risk":
         text += (
             ". To bound the share of all its inputs that are accepted under another label, use "
-            "--miss-rate instead, which needs far fewer: from "
-            f"{_fewest(limit.most, request.confidence):,} of that class"
+            f"--miss-rate instead, which needs far fewer: from {fewest:,} of that class"
         )
     return text
 

@@ -34,9 +34,16 @@ def divide(level: float, tests: list[Test], table: pd.DataFrame) -> dict[Test, f
 
     That reads only the sizes of the classes. In groups, those may depend on the misses.
     """
-    grouped = table["unit"].duplicated().any()
-    weights = {one: 1 if grouped else 1 / (len(one.rows) * one.limit.most) for one in tests}
-    return {test: level * weight / sum(weights.values()) for test, weight in weights.items()}
+    if table["unit"].duplicated().any():
+        return {test: level / len(tests) for test in tests}
+    weights = np.array([1 / (len(test.rows) * test.limit.most) for test in tests])
+    weights /= weights.sum()
+    # With less than this, a limit fails even with no miss.
+    needs = np.array([(1 - test.limit.most) ** len(test.rows) for test in tests])
+    levels, spare = level * weights, level - needs.sum()
+    if (levels < needs).any():
+        levels = needs + spare * weights if spare > 0 else level * needs / needs.sum()
+    return dict(zip(tests, levels.tolist(), strict=True))
 
 
 def require_enough(levels: dict[Test, float]) -> None:
@@ -49,8 +56,11 @@ def require_enough(levels: dict[Test, float]) -> None:
 
 def _growth_needed(test: Test, level: float) -> float:
     flawless = Evidence(test, [np.zeros(len(test.rows), bool)])
+    units = test.units.max() + 1
 
     def is_enough(growth: float) -> bool:
+        # The amount that a refusal names is a whole number of units.
+        growth = growth if test.is_binomial else int(growth * units) / units
         return bool(flawless.p_values(growth)[0, 0] <= level)
 
     return 1.0 if is_enough(1.0) else least_growth(is_enough) or np.inf
