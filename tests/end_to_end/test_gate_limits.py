@@ -9,10 +9,10 @@ import pytest
 from sklearn import metrics
 
 import uqbench
-from support import Tiny, Toy, blobs, cli, run, saved
+from support import Tiny, Toy, blobs, cli, matched_filter, run, saved
 from uqbench import Gate, GateMethod, InputError, Scorer, Thresholds
 from uqbench.gate.cautions import over_the_limit
-from uqbench.report.gate_sections import confusion_grid
+from uqbench.report.gate_sections import confusion_grid, contents_of
 
 CLASSES = ["ok", "scratch", "a:b"]
 FAST = {"resamples": 0, "metrics": ["aurc"], "report": False}
@@ -136,6 +136,26 @@ def test_a_scorer_that_learnt_probe_by_heart_is_judged_out_of_fold(caplog):
         gate = Gate.fit("run", "best", 0.6, plugins=[Tiny, ByHeart])
         assert (gate.record.scorer, gate.record.chosen_from) == ("sr", compared)
     assert caplog.text.count("did not score probe with them: by-heart.") == 1
+
+
+def test_the_model_reads_probe_for_a_gate_only_on_request():
+    data = Toy(train=None, probe=blobs(70, 1), calibration=blobs(300, 2))
+    settings = {"dataset": data, "model": matched_filter(), "scorers": ["random", "sr"]}
+    for out, asked in (("plain", False), ("asked", True)):
+        run(**settings, score_probe=asked, out=out, report=False)
+    with pytest.raises(InputError, match="no scores on probe.* --set score_probe=true"):
+        Gate.fit("plain", "best", 0.6, model=settings["model"])
+    gate = Gate.fit("asked", "best", 0.6, model=settings["model"])
+    assert gate.record.chosen_from == ["random", "sr"]
+
+
+def test_the_report_marks_the_classes_above_the_overall_risk(folder):
+    gate = Gate.fit(folder, "sr", 0.1)
+    gate.by_class["risk"] = gate.by_class["class"].map({"ok": 0.05, "scratch": 0.2, "a:b": 0.1})
+    table = next(one for one in list(contents_of(gate))[-1].tables if one.title == "On test")
+    column = [one.name for one in table.header].index("over the limit")
+    marked = [row.entries[0].text for row in table.rows if row.entries[column].text == "yes"]
+    assert marked == ["scratch"]
 
 
 def test_a_third_partys_method_sets_the_thresholds_and_is_not_needed_afterwards(folder):

@@ -25,9 +25,9 @@ def fit_and_score_probe(runner: ScorerRunner, *, all_scorers: bool) -> pd.DataFr
     inputs.score_on_probe(wanted)
     runner.fit(keep_outputs=True)
     try:
-        # With one scorer there is nothing to choose, so the model is spared a pass.
-        needless = len(wanted) <= 1 and not inputs.has_read("probe")
-        if source.inference and not all_scorers and (needless or source.task.large_outputs):
+        # Most runs never lead to a gate, so the model makes no pass for this alone.
+        takes_a_pass = not inputs.has_read("probe") or source.task.large_outputs
+        if source.inference and takes_a_pass and not all_scorers:
             return None
         outputs = inputs.to_fit_on("probe")
         table = _answers(outputs)
