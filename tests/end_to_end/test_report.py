@@ -130,6 +130,12 @@ def test_the_summary_gives_the_digits_that_tell_two_values_apart():
     assert "0.008412, against 0.008414" in summary(result)
 
 
+def test_without_resamples_no_figure_claims_an_interval():
+    uqbench.evaluate(saved(), scorers=["sr", "random"], resamples=0, out="out")
+    assert "95% intervals" not in page("out")
+    assert page("out").count("There are no intervals") == 2
+
+
 def test_skipped_scorers_are_named_once_in_a_merge_and_not_counted_on_its_site():
     for seed, name in enumerate("ab"):
         settings = {"names": {"dataset": name}, "resamples": 0, "report": False}

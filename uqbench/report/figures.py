@@ -20,7 +20,6 @@ from uqbench.report.charts import (
     numbers,
     rows_of,
     rule,
-    short,
 )
 from uqbench.report.cost_figures import cost
 from uqbench.report.glossary import direction
@@ -33,6 +32,7 @@ from uqbench.stats.risk_coverage import Floats
 _MOST_CLASSES = 20
 _MOST_DOTS = 1000
 _FAR = 4
+_NO_INTERVALS = "There are no intervals, so nothing is tested for significance."
 
 
 def charts_of(view: View) -> Iterator[Chart]:
@@ -55,7 +55,8 @@ def ranking(view: View) -> Iterator[Chart]:
         "Values with 95% intervals. Hollow: significantly worse than the best. All scorers meet "
         "the same inputs, so a win can be significant although intervals overlap."
     )
-    yield Chart(f"ranking-by-{name}", spec, caption)
+    ranged = any(pd.notna(row["low"]) for row in rows)
+    yield Chart(f"ranking-by-{name}", spec, caption if ranged else _NO_INTERVALS)
 
 
 def differences(view: View) -> Iterator[Chart]:
@@ -72,15 +73,16 @@ def differences(view: View) -> Iterator[Chart]:
     far &= view.shown is None and reach.median() > 0
     rows = [
         _interval(view, str(alias), row["difference"], row["low"], row["high"])
-        | {"solid": bool(row["significant"])}
+        | {"solid": bool(row["significant"] or pd.isna(row["low"]))}
         for alias, row in table[~far].to_dict("index").items()
     ]
-    title = f"{view.name(name)} less {short(view.name(base))}'s ({direction(view.metric)})"
+    title = f"\N{GREEK CAPITAL LETTER DELTA} {view.name(name)} ({direction(view.metric)})"
     spec = intervals(f"Difference from {view.name(base)}", rows, title, [rule(x=0)])
     caption = (
         "Paired differences with 95% intervals. Filled: the interval leaves out 0. Each is "
         "one comparison, with no allowance for the number of scorers."
     )
+    caption = caption if table["low"].notna().any() else _NO_INTERVALS
     if off := [f"{view.name(str(s))} ({gap:+.3g})" for s, gap in table["difference"][far].items()]:
         caption += f" Off the scale: {', '.join(off)}."
     yield Chart("paired-differences", spec, caption)
