@@ -28,12 +28,13 @@ from uqbench import (
     hookimpl,
 )
 
+from .._class_values import class_values
+from .._columns import NAMES
+from .._names import nan_as_text
 from ._boundary import Boundary, RulesAtBoundary
 from ._class_map import apply_class_map, by_model_names
-from ._columns import NAMES
 from ._labels import (
     classes_left,
-    nan_as_text,
     refuse_label_columns,
     require_within,
     with_negative_classes,
@@ -46,7 +47,6 @@ from ._outputs import (
     Kind,
     as_logits,
     before_squashing,
-    class_values,
     is_normalised,
     opposite,
     other_parts,

@@ -13,7 +13,7 @@ import torch
 from uqbench import Data, InputError, read_table
 
 from ..._shared.labels import MAX_CLASSES
-from ._names import all_numbers, lookup
+from .._names import all_numbers, lookup
 from ._soft_labels import with_votes_moved
 
 _NAME_COLUMNS = ("name", "class", "folder", "classname", "wnid", "synset")

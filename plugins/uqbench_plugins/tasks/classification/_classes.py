@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from uqbench import Data, InputError, Table
 
 from ..._shared.labels import MAX_CLASSES
+from .._names import all_numbers, in_order, indices, is_number, likely_offset, lookup, vocabulary
 from ._class_map import require_one_order
-from ._names import all_numbers, in_order, indices, is_number, likely_offset, lookup, vocabulary
 from ._order import counted_from_elsewhere
 from ._rows import Rows, class_indices
 

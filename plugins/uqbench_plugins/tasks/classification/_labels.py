@@ -1,6 +1,5 @@
 """Labels that are no output's number as they stand: void ones, and those counted from 1."""
 
-import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,7 +10,7 @@ import torch
 from uqbench import Data, DataError, InputError, Misreading, Table
 
 from ..._shared.labels import is_one_hot
-from ._names import MISSING, NAN, all_numbers, as_written, is_number
+from .._names import MISSING, all_numbers, as_written, is_number
 from ._order import counted_from_elsewhere
 from ._soft_labels import votes_of, with_votes_moved
 
@@ -22,13 +21,6 @@ def marks_unlabelled(label: str) -> bool:
     """Tell a label that people give to samples that have none."""
     negative = is_number(label) and int(label) < 0
     return negative or label in MISSING or Table.plain_name(label) in _MARKS
-
-
-def nan_as_text(void: object) -> object:
-    """Spell NaN among the options as text, since JSON has no number for it."""
-    if isinstance(void, list | tuple):
-        return list(map(nan_as_text, void))
-    return NAN if isinstance(void, float) and math.isnan(void) else void
 
 
 def unlabelled_marks(

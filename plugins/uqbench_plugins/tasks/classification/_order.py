@@ -8,7 +8,7 @@ from torch import Tensor
 from uqbench import DataError, Misreading
 
 from .._common import beats
-from ._names import all_numbers, as_written, in_order
+from .._names import all_numbers, as_written, in_order
 
 _MOST_MOVED = 5000
 

@@ -1,14 +1,15 @@
 """From what a classifier returns to its logits."""
 
 import copy
-import math
 from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
 
-from uqbench import DataError, Misreading, Task
+from uqbench import Misreading
+
+from .._class_values import is_matrix
 
 Kind = Literal["logits", "probs", "sigmoids"]
 _CAUSES = {
@@ -22,26 +23,11 @@ def squashed(kind: Kind, losses: tuple[Tensor, ...] | None = None) -> Misreading
     return Misreading(_CAUSES[kind], {"output": kind}, {"output": "logits"}, losses)
 
 
-def class_values(output: Any) -> Tensor:
-    """Find the N x classes values in a tensor, a Hugging Face output, or a tuple."""
-    parts = Task.parts_of(output)
-    usual: Any = parts.get("logits", parts.get(0)) if parts else output
-    if _is_matrix(usual):
-        return torch.as_tensor(usual).reshape(len(usual), -1)
-    others = [k for k, v in parts.items() if _is_matrix(v)]
-    if len(others) == 1:
-        cause = f"the logits are part {others[0]} of what it returns"
-        raise Misreading(cause, {"output_key": others[0]}, {}).refusal("the model")
-    found = tuple(usual.shape) if isinstance(usual, Tensor) else type(output).__name__
-    advice = f"; choose one of {others} with --set task.output_key=KEY" if others else ""
-    raise DataError(f"a classifier must return logits, N x classes, but this gave {found}{advice}")
-
-
 def other_parts(output: Any) -> dict[str, Tensor]:
     """Keep the width and the prediction of each later part of a tuple, in case it is the logits."""
     parts = output[1:] if isinstance(output, tuple | list) else ()
     size = len(output[0]) if parts else 0
-    usable = [_is_matrix(part) and len(part) == size for part in parts]
+    usable = [is_matrix(part) and len(part) == size for part in parts]
     if not any(usable):
         return {}
     found = torch.zeros(2, size, len(parts), dtype=torch.long, device=output[0].device)
@@ -107,7 +93,3 @@ def before_squashing(logits: Tensor, at_head: Tensor, kind: Kind | None) -> Tens
     telling = torch.maximum(ours, theirs) > -10
     close = torch.isclose(ours, theirs, rtol=0.02, atol=0.02)
     return at_head if (close | ~telling).all() else logits
-
-
-def _is_matrix(value: object) -> bool:
-    return isinstance(value, Tensor) and value.ndim > 0 and math.prod(value.shape[2:]) == 1

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from uqbench import InputError, Misreading, Table
 
 from ..._shared.labels import is_one_hot
-from ._columns import Matrix, find_column, find_matrix
+from .._columns import Matrix, find_column, find_matrix
+from .._names import MISSING, NAN, all_numbers, in_order, indices
 from ._labels import several_labels, unlabelled_marks
-from ._names import MISSING, NAN, all_numbers, in_order, indices
 from ._values import Numbers, Reading, apart, read_numbers
 
 _ENOUGH_ROWS = 20

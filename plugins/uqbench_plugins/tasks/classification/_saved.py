@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 
 from uqbench import Data, InputError, Split, Table
 
+from .._columns import NAMES, find_column, find_matrix
 from .._common import require_roles
+from .._names import all_numbers, in_order, indices, lookup
 from ._class_map import in_output_order
 from ._classes import (
     by_position,
@@ -23,8 +25,6 @@ from ._classes import (
     predicted_indices,
     remarks,
 )
-from ._columns import NAMES, find_column, find_matrix
-from ._names import all_numbers, in_order, indices, lookup
 from ._rows import (
     Rows,
     class_indices,

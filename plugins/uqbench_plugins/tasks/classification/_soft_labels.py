@@ -12,8 +12,8 @@ from torch.nn.functional import normalize, pad
 from uqbench import Data, InputError, Table, read_table
 
 from ..._shared.labels import bad_votes, shares
-from ._columns import NAMES, Matrix, find_column, find_matrix
-from ._names import all_numbers, indices, lookup
+from .._columns import NAMES, Matrix, find_column, find_matrix
+from .._names import all_numbers, indices, lookup
 
 
 def add_soft_labels(data: Data, source: object, not_void: Sequence[str]) -> Data:

@@ -8,9 +8,9 @@ import torch
 
 from uqbench import InputError, Misreading
 
+from .._names import NAN, all_numbers, as_written, in_order, indices, is_number
 from ._classes import by_position, moved
 from ._labels import marks_unlabelled, plus_and_minus_one, unlabelled_marks
-from ._names import NAN, all_numbers, as_written, in_order, indices, is_number
 from ._order import counted_from_elsewhere, from_one_with_void, likeliest_order
 from ._rows import Rows
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from uqbench import InputError, Misreading, Table
 
-from ._columns import Matrix, find_class_columns, find_column, find_matrix
+from .._columns import Matrix, find_class_columns, find_column, find_matrix
 from ._outputs import Kind
 
 _SLACK = 1e-6
