@@ -131,9 +131,9 @@ def test_nll_and_brier_match_sklearn():
 )
 def test_the_weighted_form_equals_repeating_rows(plugin):
     data = simulated(0, count=60) | {"values": np.linspace(0, 2, 60), "ood": np.arange(60) > 30}
+    data["labels"] = np.arange(60) % 3
     if plugin.scope == "sets":
-        rows = np.arange(60)
-        data |= {"size": np.resize([1, 2, 5, 11], 60), "units": rows, "labels": rows % 3}
+        data |= {"size": np.resize([1, 2, 5, 11], 60), "units": np.arange(60)}
     counts = np.random.default_rng(0).multinomial(60, np.ones(60) / 60, size=3)
     repeated = [Outcomes(**{k: v.repeat(row) for k, v in data.items()}) for row in counts]
     expected = [plugin().compute(outcomes) for outcomes in repeated]

@@ -84,7 +84,7 @@ class Comparison:
                 np.stack([_joined(job, roles, str(name)) for job in jobs])
                 for jobs in zip(*by_draw, strict=True)
             ]
-            if np.isnan(columns).any():
+            if any(np.isnan(column).any() for column in columns):
                 return f"{differ}, and it failed with other random numbers"
             varies = any(beyond_rounding(one, own[1]) for own in columns for one in own[2:])
             if not varies and any(beyond_rounding(own[0], own[1]) for own in columns):
@@ -109,7 +109,7 @@ class Comparison:
 
     def _facts(self, run: Run, alias: str) -> dict[str, Any]:
         """List what a leaderboard shows of a scorer, apart from its metrics and its times."""
-        facts, plugins = {}, run.manifest.plugins
+        facts, plugins = dict[str, Any](), run.manifest.plugins
         for member in plugins.with_members(alias):
             own = plugins.scorers[member].as_dict()
             ignored = set(_OF_THE_COPY)

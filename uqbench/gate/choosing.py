@@ -47,7 +47,7 @@ def by_merit(run: Run, job: Job, usable: list[str], terms: Terms) -> list[str]:
         )
     loss = probe["loss"] if terms.tolerance is None else probe["loss"] > terms.tolerance
     return sorted(
-        scored, key=lambda a: Curve(probe[SCORE + a].to_numpy(), loss.to_numpy(float)).area
+        scored, key=lambda a: Curve(probe[SCORE + a].to_numpy(), np.asarray(loss, np.float64)).area
     )
 
 

@@ -171,7 +171,7 @@ def describe(
     require_plain(options, f"an option of {alias}", "a name, in a new run")
     used = [*scorers.values(), *plugins.samplers, plugins.task, plugins.model]
     files = {one.name: one.file for one in used if one and one.file}
-    logic = {one.name: one.logic for one in scorers.values() if one.logic}
+    logic: dict[str, str | None] = {one.name: one.logic for one in scorers.values() if one.logic}
     hashes = despite_comments(files, logic, hashes)
     adopt_plugins(registry, files, hashes, run.folder)
     of_sets = {"sets": [sets], "set_method": {sets: options.pop(sets)}} if sets else {}

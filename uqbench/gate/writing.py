@@ -26,7 +26,7 @@ def write_decisions(decisions: pd.DataFrame, out: Path, *, overwrite: bool) -> N
     masks: dict[str, Any] = {}
     beside = out.with_suffix(".sets.npz")
 
-    def as_text(row: int, found: Any) -> str | None:
+    def as_text(row: int, found: Any) -> Any:
         if isinstance(found, np.ndarray):
             masks[key := f"row_{row}"] = found
             return key

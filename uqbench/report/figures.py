@@ -173,7 +173,9 @@ def classes(view: View) -> Iterator[Chart]:
         name = str(class_name(names, number))
         tip = f"{name}: {own['all']:.1%} wrong, {own['deferred']:.1%} deferred"
         tip += f", {own['after']:.1%} of the accepted wrong" if own["kept"] else ""
-        rows.append(dict(zip(own, numbers(own.values()), strict=True), name=name, tip=tip))
+        rows.append(
+            dict(zip(map(str, own), numbers(own.values()), strict=True), name=name, tip=tip)
+        )
 
     def bars(field: str, title: str, fill: str, height: float) -> Spec:
         mark = {"type": "bar", "color": fill, "height": {"band": height}}

@@ -52,7 +52,7 @@ def contents_of(gate: Gate) -> Iterator[Content]:
         cautions=gate.cautions,
         paragraphs=[*map(_on_test, tests), promise_in_words(record)],
     )
-    figures = []
+    figures: list[Any] = []
     if record.risk is not None:
         splits["over_the_limit"] = splits.get("risk_per_group", splits["risk"]) > record.risk
         figures += gate_under_shift(gate.by_split, record.scorer, record.risk)

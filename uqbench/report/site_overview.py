@@ -81,7 +81,7 @@ def standing(site: Published, title: str, table: pd.DataFrame, metric: str) -> G
         f"loses to {base} on": Term(verdict, higher_is_better=False),
         "among the best on": _TIED,
         "mean rank": _MEAN_RANK,
-    } | {name.replace("_", " "): COLUMNS[name] for name in site.traits}
+    } | {name.replace("_", " "): COLUMNS[name] for name in site.traits.columns}
 
     def entries(name: Any, row: dict[Any, Any]) -> list[Entry]:
         return [

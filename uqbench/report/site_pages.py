@@ -123,7 +123,9 @@ class _Pages:
         path.write_text(page, encoding="utf-8", errors="replace")
 
     def _linked(self, table: Any, content: Content, root: str, marks: Mapping[Any, Any]) -> Grid:
-        own: Grid = table if isinstance(table, Grid) else plain_grid(*table, content.terms)
+        own: Grid = (
+            table if isinstance(table, Grid) else plain_grid(table[0], table[1], content.terms)
+        )
         names = [column.name for column in own.header]
 
         def scorer(entry: Entry) -> str:
@@ -166,8 +168,8 @@ def _downloads(site: Published, folder: Path) -> Content:
         size = Entry(f"{len(table):,}", len(table))
         rows.append(Row([Entry(f"{stem}.csv", href=f"data/{stem}.csv"), Entry(holds), size]))
     text = "The page of each board and of each scorer also has its own rows as CSV."
-    table = Grid("", [Column("file"), Column("holds"), Column("rows")], rows)
-    return Content(title="Tables", paragraphs=[text], tables=[table])
+    files = Grid("", [Column("file"), Column("holds"), Column("rows")], rows)
+    return Content(title="Tables", paragraphs=[text], tables=[files])
 
 
 def _all_scorers(site: Published, meanings: Mapping[str, str]) -> Content:
@@ -188,7 +190,7 @@ def _about(rows: pd.DataFrame, meaning: str) -> Content:
         "Citation": rows["citation"],
         "Version": rows["version"],
         "Package": rows["distribution"] + " " + rows["distribution_version"],
-        "Access": rows.loc[rows["rank"].notna() | rows["rank"].isna().all(), "access"],
+        "Access": rows.loc[rows["rank"].notna() | bool(rows["rank"].isna().all()), "access"],
     }
     terms = {
         name: "; ".join(filter(None, values.dropna().astype(str).str.strip().unique()))

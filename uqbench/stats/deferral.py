@@ -33,7 +33,8 @@ class Deferral:
         """Return the probability that each input is accepted."""
         thresholds, lots = self._lots(seed)
         score = self._scores[seed]
-        return np.where(score == thresholds[percent], lots[percent], score > thresholds[percent])
+        tied, above = score == thresholds[percent], score > thresholds[percent]
+        return np.asarray(np.where(tied, lots[percent], above))
 
     def passing(self, others: Sequence[Floats]) -> Floats:
         """Return the share of other inputs, with scores for each seed, that is accepted."""

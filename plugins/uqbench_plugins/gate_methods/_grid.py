@@ -99,14 +99,16 @@ class RiskSearch:
 
     def passes(self, evidence: Iterable[Evidence], growth: float = 1.0) -> NDArray[np.bool_]:
         """Tell which points meet all the limits."""
-        return np.all([one.p_values(growth)[0] <= self._level for one in evidence], axis=0)
+        passed = [one.p_values(growth)[0] <= self._level for one in evidence]
+        return np.asarray(np.all(passed, axis=0))
 
     def best(self) -> Point | None:
         """Take the cheapest point of the frontier that passes, and improve it block by block."""
         point = self._cheapest_of(self._frontier, self.evidence)
+        if point is None:
+            return None
         for _ in range(_ROUNDS):
-            if (before := point) is None:
-                break
+            before = point
             for block, costs in enumerate(self._costs):
                 steps = np.flatnonzero(costs < costs[point[block]]).tolist()
                 if near := [(*point[:block], step, *point[block + 1 :]) for step in steps]:
