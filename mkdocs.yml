@@ -83,6 +83,7 @@ nav:
       - outputs.md
   - Results:
       - results/index.md
+      - results/reference.md
       - results/classification.md
       - results/metaerr.md
       - results/semi-supervised.md

@@ -189,3 +189,10 @@ def test_sets_that_are_prepared_differently_are_refused():
         run(ood="unscaled.npz")
     with pytest.raises(InputError, match="different columns"):
         evaluate(logits=[[1.0, 0]], labels=[0], ood={"logits": [[1.0, 0, 0]]})
+
+
+def test_the_mean_of_a_group_keeps_a_fallback():
+    np.savez("a", images=noise(seed=0))
+    given = {"dataset": Toy(train=None), "model": matched_filter(), "resamples": 0}
+    board = run(**given, ood="near:a.npz", scorers="mahalanobis").leaderboard.set_index("split")
+    assert board["note"]["ood:near"].count("fallback: fitted on probe") == 1

@@ -10,6 +10,7 @@ from uqbench.base.crashes import running
 from uqbench.base.errors import Skip, explain
 from uqbench.data.dataset import is_labelled
 from uqbench.kinds.metric import COLUMNS, Metric, Outcomes
+from uqbench.kinds.scorer import FALLBACK
 from uqbench.scoring.score_table import METRIC, PROBABILITY, SCORE, ScoreTable
 
 FAILED = "failed: "
@@ -56,10 +57,12 @@ def measure(
 
 def group_means(results: pd.DataFrame, split: str) -> pd.DataFrame:
     """Average the results of several OOD sets into one split, such as `ood:near`."""
-    results = results.assign(split=split, note=results["note"].where(results["value"].isna(), ""))
+    told = results["value"].isna() | results["note"].str.contains(FALLBACK, regex=False)
+    results = results.assign(split=split, note=results["note"].where(told, ""))
     by_value = results.groupby(list(results.columns.drop(["value", "note"])), sort=False)
     means = by_value.agg(
-        value=("value", lambda values: values.mean(skipna=False)), note=("note", "max")
+        value=("value", lambda values: values.mean(skipna=False)),
+        note=("note", lambda notes: "; ".join(dict.fromkeys(filter(None, notes)))),
     )
     return means.reset_index()
 
