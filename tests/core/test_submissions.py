@@ -63,6 +63,9 @@ def test_a_run_writes_scores_only_and_says_what_to_do_with_them():
     columns = list(pd.read_parquet("mine/samples/seed-0/test.parquet"))
     assert columns == ["id", "group", "score:temperature", "probability:temperature"]
     assert "rescaled by one" in merge("mine").cells[0].scorers["temperature"].description
+    manifest = Path("mine/manifest.json")
+    manifest.write_text(manifest.read_text().replace("rescaled by one", "z / T, by one"))
+    assert "z / T" in merge("mine").cells[0].scorers["temperature"].description
     for command in (
         ["leaderboard", "base", "mine"],
         ["gate", "fit", "mine", "--scorer", "temperature", "--out", "gate", "--risk", "0.1"],
